@@ -1,0 +1,9 @@
+"""Serve adbic models with numpy, Pillow and onnxruntime alone."""
+
+from adbic_runtime.classifier import Classifier
+from adbic_runtime.errors import AdbicError, ImageError
+from adbic_runtime.folders import find_images
+from adbic_runtime.prediction import Prediction
+from adbic_runtime.table import Table
+
+__all__ = ["AdbicError", "Classifier", "ImageError", "Prediction", "Table", "find_images"]

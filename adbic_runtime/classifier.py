@@ -1,0 +1,143 @@
+"""An exported model, ready to classify images."""
+
+import os
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from adbic_runtime.errors import AdbicError, ImageError, StrPath, reading
+from adbic_runtime.files import Array
+from adbic_runtime.folders import find_images
+from adbic_runtime.images import ImageSource, read_image
+from adbic_runtime.metrics import softmax
+from adbic_runtime.model_info import INPUT, PROBABILITIES, SCORES, ModelInfo
+from adbic_runtime.parallel import map_batches, usable_cores
+from adbic_runtime.prediction import Prediction
+from adbic_runtime.sessions import CPU, Provider, open_session
+from adbic_runtime.table import Table
+
+# Pixels a batch. On a CPU, one 224-pixel image fills the cache; small ones share a call's cost.
+CPU_BATCH_PIXELS = 32 * 32**2
+ACCELERATOR_BATCH = 32
+
+
+class Classifier:
+    """Safe to share between threads.
+
+    `params` is a table, its path or a shipped table's name, for a model exported without a
+    correction. `threads` defaults to the cores that the process may use. `providers` are
+    onnxruntime's execution providers.
+    """
+
+    def __init__(
+        self,
+        model: StrPath,
+        params: Table | StrPath | None = None,
+        *,
+        threads: int | None = None,
+        providers: Sequence[Provider] | None = None,
+    ) -> None:
+        if threads is not None and threads < 1:
+            raise AdbicError(f"threads must be 1 or more, not {threads}")
+        self.path = os.fspath(model)
+        self.threads = threads or usable_cores()
+        self._providers = list(providers or [CPU])
+        self._on_cpu = self._providers == [CPU]
+        with reading(model, "an ONNX model"), open(model, "rb") as stream:
+            self._graph = stream.read()
+            self._narrow = open_session(
+                self._graph, 1 if self._on_cpu else self.threads, self._providers
+            )
+            self.info = ModelInfo.from_metadata(self._narrow.get_modelmeta().custom_metadata_map)
+            if self._narrow.get_outputs()[0].shape[-1] != len(self.class_names):
+                raise AdbicError("its class names do not match its outputs")
+        self._wide = None if self._on_cpu and self.threads > 1 else self._narrow
+        self._lock = threading.Lock()
+        self.params = params
+
+    @property
+    def class_names(self) -> list[str]:
+        return self.info.class_names
+
+    @property
+    def group_sizes(self) -> list[int]:
+        return self.info.group_sizes
+
+    @property
+    def params(self) -> Table | None:
+        """The table applied to the model's scores. Assign another, or None, at any time."""
+        return self._table
+
+    @params.setter
+    def params(self, params: Table | StrPath | None) -> None:
+        table = params if params is None or isinstance(params, Table) else Table.load(params)
+        if table and self.info.correction != "none":
+            raise AdbicError(
+                f"{self.path}: is already corrected ({self.info.correction}), so {table.name} "
+                "would correct it twice; export it with --correction none"
+            )
+        if table:
+            table.check_fits(self.path, self.info.method, len(self.group_sizes))
+        self._table, self._affine = table, table.per_class(self.group_sizes) if table else None
+
+    def predict(self, image: ImageSource) -> Prediction:
+        """Classify one image on every thread. Raises ImageError if it cannot be read."""
+        path = _path_of(image)
+        try:
+            pixels = read_image(image, self.info.preprocessing)
+        except ImageError as error:
+            raise ImageError(f"{path}: {error}" if path else str(error)) from error
+        scores, probabilities = self._run(self._wide or self._open_wide(), pixels[None])
+        return self._prediction(path, scores[0], probabilities[0])
+
+    def predict_many(self, images: Iterable[ImageSource] | StrPath) -> Iterator[Prediction]:
+        """Stream a prediction for each image, or each in a folder, in order.
+
+        An unreadable image gets a prediction with `error` set.
+        """
+        if isinstance(images, bytes | Image.Image):
+            raise AdbicError("predict_many takes several images; use predict for one")
+        sources = find_images([images]) if isinstance(images, str | os.PathLike) else images
+        # A camera loop may refill one array while its last frame still waits in the queue.
+        detached = (each.copy() if isinstance(each, np.ndarray) else each for each in sources)
+        batch = max(1, CPU_BATCH_PIXELS // self.info.preprocessing.size**2)
+        batch = batch if self._on_cpu else ACCELERATOR_BATCH
+        return map_batches(self._predict_batch, detached, batch, self.threads)
+
+    def _open_wide(self) -> Any:
+        """One image is fastest on all threads; many are fastest on a thread each."""
+        with self._lock:
+            self._wide = self._wide or open_session(self._graph, self.threads, self._providers)
+        return self._wide
+
+    def _predict_batch(self, images: list[ImageSource]) -> list[Prediction]:
+        pixels: dict[int, Array] = {}
+        results: dict[int, Prediction] = {}
+        for index, image in enumerate(images):
+            try:
+                pixels[index] = read_image(image, self.info.preprocessing)
+            except ImageError as error:
+                results[index] = Prediction(_path_of(image), error=str(error))
+        if pixels:
+            outputs = self._run(self._narrow, np.stack(list(pixels.values())))
+            for index, scores, probabilities in zip(pixels, *outputs, strict=True):
+                results[index] = self._prediction(_path_of(images[index]), scores, probabilities)
+        return [results[index] for index in range(len(images))]
+
+    def _run(self, session: Any, pixels: Array) -> tuple[Array, Array]:
+        scores, probabilities = session.run([SCORES, PROBABILITIES], {INPUT: pixels})
+        if affine := self._affine:
+            scores = scores * affine[0] + affine[1]
+            probabilities = softmax(scores)
+        return scores, probabilities
+
+    def _prediction(self, path: str | None, scores: Array, probabilities: Array) -> Prediction:
+        best, names = scores.argmax(), self.info.class_names
+        return Prediction(path, names[best], probabilities.item(best), scores, probabilities, names)
+
+
+def _path_of(image: object) -> str | None:
+    return os.fspath(image) if isinstance(image, str | os.PathLike) else None

@@ -1,0 +1,87 @@
+"""The `adbic` command: one group, whose commands load on use, and one way to end."""
+
+import os
+import signal
+import sys
+import warnings
+from pkgutil import resolve_name
+from typing import NoReturn
+
+import click
+
+from adbic_runtime.errors import AdbicError
+from adbic_runtime.terminal import say
+
+# Not entry points, since reading those costs `predict` a tenth of its start-up.
+OWN_COMMANDS = {
+    "predict": "adbic_runtime.commands.predict:predict",
+    "eval": "adbic_runtime.commands.evaluate:evaluate",
+    "inspect": "adbic_runtime.commands.inspect:inspect",
+}
+
+
+def registered(group: str) -> dict[str, str]:
+    from importlib.metadata import entry_points
+
+    return {entry.name: entry.value for entry in entry_points(group=group)}
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(OWN_COMMANDS | registered("adbic.commands"))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        target = OWN_COMMANDS.get(cmd_name) or registered("adbic.commands").get(cmd_name)
+        return resolve_name(target) if target else None
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="adbic")
+def adbic() -> None:
+    """Teach an image classifier new classes without the old images, and ship one ONNX file."""
+
+
+def execute(command: click.Command, args: list[str] | None = None, extra: str = "train") -> int:
+    """Run a command. Return 0 if all was done, 1 if some images failed, 2 if nothing was done."""
+    args = sys.argv[1:] if args is None else args
+    try:
+        with command.make_context(os.path.basename(sys.argv[0]), list(args)) as context:
+            command.invoke(context)
+        sys.stdout.flush()
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except click.ClickException as error:
+        error.show()
+        return 2
+    except KeyboardInterrupt:
+        say("interrupted")
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        _drop_stdout()
+        return 141
+    except ModuleNotFoundError as error:
+        named = args[0] if args and args[0] in ("export", "demo") else extra
+        say(f"error: this needs {error.name}; in adbic's folder, run: pip install '.[{named}]'")
+    except AdbicError as error:
+        say(f"error: {error}")
+    except MemoryError:
+        say("error: not enough memory")
+    except OSError as error:
+        say(f"error: {error.filename or 'cannot write'}: {error.strerror or error}")
+        _drop_stdout()
+    else:
+        return 0
+    return 2
+
+
+def _drop_stdout() -> None:
+    """Keep Python from failing once more as it flushes a closed pipe or a full disk."""
+    sys.stdout = open(os.devnull, "w")  # noqa: SIM115
+    sys.__stdout__ = sys.stdout  # type: ignore[misc]
+
+
+def main(command: click.Command = adbic, extra: str = "train") -> NoReturn:
+    # A polite kill unwinds like Ctrl-C, so that no partial file is left behind.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    warnings.filterwarnings("ignore", module="PIL")  # A bad image gets its own message.
+    sys.exit(execute(command, extra=extra))

@@ -1,0 +1,59 @@
+"""adbic inspect"""
+
+import json
+import zipfile
+from dataclasses import asdict
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import click
+
+from adbic_runtime.classifier import Classifier
+from adbic_runtime.cli import registered
+from adbic_runtime.commands.options import json_option
+from adbic_runtime.errors import reading
+from adbic_runtime.scores import Scores
+from adbic_runtime.table import Table
+from adbic_runtime.terminal import columns
+
+
+@click.command()
+@click.argument("file")
+@json_option
+def inspect(file: str, as_json: bool) -> None:
+    """Describe a model, checkpoint, table, shipped table, scores file or run."""
+    facts = describe(file)
+    if as_json:
+        click.echo(json.dumps(facts))
+    else:
+        click.echo(columns((key.replace("_", " "), _text(each)) for key, each in facts.items()))
+
+
+def describe(file: str) -> dict[str, Any]:
+    path, entries = Path(file), []
+    if path.is_file():
+        with reading(file, "a model, checkpoint, table or scores file"):
+            with path.open("rb") as stream:
+                is_zip = stream.read(2) == b"PK"
+            if is_zip:
+                with zipfile.ZipFile(path) as archive:
+                    entries = archive.namelist()
+        if not is_zip:
+            info = Classifier(path, threads=1).info
+            return {"kind": "model", "states": len(info.group_sizes), **asdict(info)}
+    if any(entry.endswith("/data.pkl") for entry in entries):
+        facts: dict[str, Any] = resolve_name(registered("adbic.inspectors")["checkpoint"])(path)
+        return facts
+    if path.is_dir() or "scores_1.npy" in entries:
+        scores = Scores.load(path)
+        sizes = {"states": scores.states, "group_sizes": scores.group_sizes}
+        return {"kind": "scores", **scores.metadata, **sizes, "images": len(scores.labels[-1])}
+    table = Table.load(file)
+    return {"kind": "table", **table.metadata, "states": table.states, "floats": table.values.size}
+
+
+def _text(value: object) -> str:
+    if isinstance(value, dict):
+        return "; ".join(f"{key} {_text(each)}" for key, each in value.items())
+    return ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)

@@ -1,0 +1,30 @@
+"""One state of a run, as much as is needed to score any correction without images or torch."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from adbic_runtime.errors import StrPath, reading
+from adbic_runtime.files import Array, read_npz, write_npz
+from adbic_runtime.statistics import Statistics
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    features: Array  # images x features
+    labels: Array
+    statistics: Statistics
+
+    @staticmethod
+    def path(run: StrPath, state: int) -> Path:
+        return Path(run) / f"features_{state:02}.npz"
+
+    @classmethod
+    def load(cls, run: StrPath, state: int) -> "HeldOut":
+        path = cls.path(run, state)
+        with reading(path, "a features file"):
+            arrays, _ = read_npz(path)
+            return cls(arrays.pop("features"), arrays.pop("labels"), Statistics(**arrays))
+
+    def save(self, run: StrPath, state: int) -> None:
+        arrays = {"features": self.features, "labels": self.labels, **vars(self.statistics)}
+        write_npz(self.path(run, state), arrays, {})

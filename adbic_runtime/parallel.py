@@ -1,0 +1,42 @@
+"""Streaming work through threads, in order and in bounded memory."""
+
+import math
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, given its affinity and its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    with suppress(OSError, ValueError):
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        return min(cores or 1, math.ceil(quota / period))
+    return cores or 1
+
+
+def map_batches(
+    work: Callable[[list[Item]], list[Result]], items: Iterable[Item], batch_size: int, threads: int
+) -> Iterator[Result]:
+    """The results of `work` on successive batches of `items`, which is read as needed."""
+    source = iter(items)
+    pending: deque[Future[list[Result]]] = deque()
+    pool = ThreadPoolExecutor(threads)
+    try:
+        while batch := list(islice(source, batch_size)):
+            pending.append(pool.submit(work, batch))
+            # Enough is queued that one slow image does not idle the other threads.
+            while pending and (len(pending) > 4 * threads or pending[0].done()):
+                yield from pending.popleft().result()
+        while pending:
+            yield from pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

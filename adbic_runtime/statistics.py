@@ -1,0 +1,42 @@
+"""What a model remembers of its classes instead of images: Gaussians over unit-length features."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from adbic_runtime.files import Array
+from adbic_runtime.readout import Readout, unit_length
+
+SHRINKAGE = 0.01
+
+
+@dataclass(frozen=True)
+class Statistics:
+    counts: Array  # classes: the training images of each
+    means: Array  # classes x features
+    covariance: Array  # features x features, pooled over classes
+    lengths: Array  # classes: the mean length of a feature before it is normalised
+
+    def discriminant(self) -> Readout:
+        """The linear discriminant: w = inverse(C) m and b = -w.m / 2, with equal priors."""
+        covariance = self.covariance.astype(np.float64)
+        variance = np.trace(covariance) / len(covariance)
+        shrunk = (1 - SHRINKAGE) * covariance + SHRINKAGE * variance * np.eye(len(covariance))
+        # Measured from the middle, scores are small numbers; every answer stays the same.
+        middle = self.means.mean(0)
+        weight = np.linalg.solve(shrunk, (self.means - middle).T).T
+        bias = -0.5 * (weight * (self.means + middle)).sum(1)
+        return Readout(weight.astype(np.float32), bias.astype(np.float32), normalize=True)
+
+    def draw(self, each: int) -> tuple[Array, Array]:
+        """Features and labels, `each` a class, at the length that the network gives them."""
+        labels = np.repeat(np.arange(len(self.means)), each)
+        variances, axes = np.linalg.eigh(self.covariance)
+        noise = np.random.default_rng(0).standard_normal((len(labels), len(axes)), np.float32)
+        features = self.means[labels] + noise @ (axes * np.sqrt(variances.clip(0))).T
+        return unit_length(features) * self.lengths[labels, None], labels
+
+
+def default_correction(state: int) -> str:
+    """What `auto` does for a model with statistics. One state has no bias to correct."""
+    return "realign" if state > 1 else "none"

@@ -1,0 +1,76 @@
+"""The ONNX graph: torch writes the backbone, and the last layer is added by hand.
+
+Keeping them apart lets a correction be new numbers in the same nodes, and lets int8 leave the
+last layer in float.
+"""
+
+import io
+import warnings
+
+import numpy as np
+import onnx
+import torch
+from onnx import TensorProto, helper, numpy_helper
+
+from adbic_models.network import Network
+from adbic_runtime.model_info import INPUT, PROBABILITIES, SCORES, ModelInfo
+from adbic_runtime.readout import NORM_FLOOR, Readout
+
+OPSET = 17
+IR_VERSION = 8
+FEATURES = "features"
+
+
+def backbone_graph(network: Network) -> onnx.ModelProto:
+    """From uint8 N x H x W x 3 to N x features."""
+    size, buffer = network.preprocessing.size, io.BytesIO()
+    with warnings.catch_warnings():
+        # The tracing exporter is many times faster than the default; parity checks its work.
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            network.cpu().eval(),
+            (torch.zeros(2, size, size, 3, dtype=torch.uint8),),
+            buffer,  # type: ignore[arg-type]
+            dynamo=False,
+            opset_version=OPSET,
+            input_names=[INPUT],
+            output_names=[FEATURES],
+            dynamic_axes={INPUT: {0: "batch"}, FEATURES: {0: "batch"}},
+        )
+    return onnx.load_from_string(buffer.getvalue())
+
+
+def with_readout(backbone: onnx.ModelProto, readout: Readout, info: ModelInfo) -> onnx.ModelProto:
+    """The whole model, with its metadata."""
+    constants = {"head.weight": readout.weight, "head.bias": readout.bias}
+    nodes, features = [], FEATURES
+    if readout.normalize:
+        # Not LpNormalization, which few runtimes but onnxruntime have.
+        constants["head.floor"] = np.array(NORM_FLOOR)
+        features = "head.unit"
+        nodes += [
+            helper.make_node("ReduceL2", [FEATURES], ["head.norm"], axes=[1]),
+            helper.make_node("Clip", ["head.norm", "head.floor"], ["head.length"]),
+            helper.make_node("Div", [FEATURES, "head.length"], [features]),
+        ]
+    nodes += [
+        helper.make_node("Gemm", [features, "head.weight", "head.bias"], [SCORES], transB=1),
+        helper.make_node("Softmax", [SCORES], [PROBABILITIES], axis=1),
+    ]
+    outputs = [
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", len(readout.bias)])
+        for name in (SCORES, PROBABILITIES)
+    ]
+    weights = [numpy_helper.from_array(each.astype("f4"), name) for name, each in constants.items()]
+    body = backbone.graph
+    graph = helper.make_graph(
+        [*body.node, *nodes], "adbic", body.input, outputs, [*body.initializer, *weights]
+    )
+    model = helper.make_model(
+        graph,
+        producer_name="adbic",
+        ir_version=IR_VERSION,
+        opset_imports=[helper.make_opsetid("", OPSET)],
+    )
+    helper.set_model_props(model, info.to_metadata())
+    return model

@@ -1,0 +1,1 @@
+"""Backbones, heads, the checkpoint, and the maths of corrections."""

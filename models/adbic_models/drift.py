@@ -1,0 +1,49 @@
+"""Carrying class statistics into each new state's feature space, without the old images."""
+
+import numpy as np
+
+from adbic_runtime.files import Array
+from adbic_runtime.readout import NORM_FLOOR, unit_length
+from adbic_runtime.statistics import Statistics
+
+RIDGE = 3e-4
+
+
+def measure(features: Array, labels: Array) -> Statistics:
+    """Statistics of the classes in `labels`, in ascending order."""
+    _, index, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    unit = unit_length(features)
+    means = np.zeros((len(counts), unit.shape[1]), np.float32)
+    np.add.at(means, index, unit / counts[index, None].astype(np.float32))
+    centred = unit - means[index]
+    lengths = np.bincount(index, np.linalg.norm(features, axis=1)) / counts
+    return Statistics(counts, means, centred.T @ centred / len(unit), lengths.astype(np.float32))
+
+
+def carry(old: Statistics, before: Array, after: Array) -> Statistics:
+    """Move `old` by the affine map that takes the same images' features `before` to `after`."""
+    source, target = unit_length(before).astype(np.float64), unit_length(after).astype(np.float64)
+    source_mean, target_mean = source.mean(0), target.mean(0)
+    source, target = source - source_mean, target - target_mean
+    gram = source.T @ source / len(source)
+    pull = (RIDGE * np.trace(gram) / len(gram) + 1e-12) * np.eye(len(gram))
+    mapping = np.linalg.solve(gram + pull, source.T @ target / len(source) + pull)
+    residual = target - source @ mapping
+    means = (old.means - source_mean) @ mapping + target_mean
+    covariance = mapping.T @ old.covariance @ mapping + residual.T @ residual / len(source)
+    # The same regression, on the logarithm, predicts how long the new features are.
+    log_length = np.log(np.linalg.norm(after, axis=1) + NORM_FLOOR)
+    slope = np.linalg.solve(gram + pull, source.T @ log_length / len(source))
+    predicted = (old.means - source_mean) @ slope + log_length.mean()
+    lengths = np.exp(predicted.clip(log_length.min(), log_length.max()))
+    return Statistics(old.counts, *(each.astype("f4") for each in (means, covariance, lengths)))
+
+
+def merge(old: Statistics, new: Statistics) -> Statistics:
+    share = float(old.counts.sum() / (old.counts.sum() + new.counts.sum()))
+    return Statistics(
+        np.concatenate([old.counts, new.counts]),
+        np.concatenate([old.means, new.means]),
+        share * old.covariance + (1 - share) * new.covariance,
+        np.concatenate([old.lengths, new.lengths]),
+    )

@@ -1,0 +1,68 @@
+"""Tables from scores: fit each reference (Algorithm 1), then average (thesis 4.2)."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from adbic_models.objectives import OBJECTIVES
+from adbic_runtime.errors import AdbicError
+from adbic_runtime.files import Array
+from adbic_runtime.scores import Scores
+from adbic_runtime.table import Table
+
+LAYERS = ("adbic", "bic")
+
+
+def fit_row(
+    scores: Array, labels: Array, group_sizes: list[int], layer: str, objective: str
+) -> Array:
+    """adBiC (Eq. 4.2) moves every group; BiC (Eq. 4.1) moves only the newest."""
+    free = np.full(len(group_sizes), layer == "adbic")
+    free[-1] = True
+    return OBJECTIVES[objective](scores, labels, group_sizes, free)
+
+
+def fit_table(scores: Scores, layer: str = "adbic", objective: str = "accuracy") -> Table:
+    if scores.states < 2:
+        raise AdbicError(f"{scores.name}: has one state, and a table starts at state 2")
+    sizes, rows = scores.group_sizes, []
+    for state in range(2, scores.states + 1):
+        labels = scores.labels[state - 1]
+        present = np.repeat(np.arange(state), sizes[:state])[labels]
+        for group in sorted(set(range(state)) - set(present.tolist())):
+            raise AdbicError(f"{scores.name}: state {state} has no image of group {group + 1}")
+        rows.append(fit_row(scores.scores[state - 1], labels, sizes[:state], layer, objective))
+    known = scores.metadata
+    metadata: dict[str, Any] = {
+        **{key: known[key] for key in ("method", "recipe", "backbone") if key in known},
+        "group_sizes": sizes,
+        "layer": layer,
+        "objective": objective,
+        # A file's name alone: tables are shared, and folders' names may be private.
+        "references": [known.get("dataset") or Path(scores.name).name],
+    }
+    table = Table.from_rows(rows, metadata)
+    table.name = scores.name
+    return table
+
+
+def average(tables: Sequence[Table]) -> Table:
+    """The mean table. It keeps the metadata that all share, and lists every reference."""
+    first = tables[0]
+    methods = [table for table in tables if "method" in table.metadata]
+    for table in tables:
+        if table.states != first.states:
+            raise AdbicError(
+                f"{table.name}: has {table.states} states, but {first.name} has {first.states}"
+            )
+    for table in methods:
+        methods[0].check_fits(table.name, table.metadata["method"], table.states)
+    shared = {
+        key: value
+        for key, value in first.metadata.items()
+        if all(table.metadata.get(key) == value for table in tables)
+    }
+    shared["references"] = [name for table in tables for name in table.metadata["references"]]
+    return Table(np.mean([table.values for table in tables], 0), shared)

@@ -1,0 +1,33 @@
+"""A backbone with its normalisation before it and a growing head after it."""
+
+import torch
+from torch import Tensor, nn
+
+from adbic_models.backbones import build_backbone
+from adbic_models.heads import HEADS
+from adbic_runtime.preprocessing import Preprocessing
+
+
+class Network(nn.Module):
+    """Calling it gives features; `head` turns them into scores."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(
+        self, backbone: str, head: str, preprocessing: Preprocessing, pretrained: bool = False
+    ) -> None:
+        super().__init__()
+        self.backbone_name, self.head_name, self.preprocessing = backbone, head, preprocessing
+        self.backbone, features = build_backbone(backbone, head == "cosine", pretrained)
+        self.head = HEADS[head](features)
+        mean, std = 255 * torch.tensor([preprocessing.mean, preprocessing.std])[..., None, None]
+        self.register_buffer("mean", mean.clone(), persistent=False)
+        self.register_buffer("scale", 1 / std, persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        """uint8 N x H x W x 3 to N x features."""
+        features: Tensor = self.backbone(
+            (images.permute(0, 3, 1, 2).float() - self.mean) * self.scale
+        )
+        return features

@@ -1,0 +1,39 @@
+import shutil
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+from adbic_runtime import Table
+from support import COLOURS, NEW, OLD, adbic, write_classes
+
+settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def work(tmp_path_factory):
+    """Two states of ft (a linear head) and lucir (a cosine head), exported raw and with a table."""
+    folder = tmp_path_factory.mktemp("work")
+    write_classes(folder / "test", OLD + NEW, 4, seed=1)
+    Table(np.array([1.5, 0.25, 0.5, -1.0])).save(folder / "table.npz")
+    for state, names in enumerate([OLD, NEW], 1):
+        images = write_classes(folder / "images", names, 8)
+        for method in ("ft", "lucir"):
+            how = ["--from", folder / f"{method}1.pt"] if state == 2 else ["--method", method]
+            adbic("train", images, "--out", folder / f"{method}{state}.pt", "--epochs", 12, *how)
+        shutil.rmtree(images)
+    for method in ("ft", "lucir"):
+        export = "export", "--model", folder / f"{method}2.pt", "--out"
+        adbic(*export, folder / f"{method}-raw.onnx", "--correction", "none")
+        adbic(*export, folder / f"{method}-folded.onnx", "--params", folder / "table.npz")
+    adbic("export", "--model", folder / "lucir2.pt")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def dataset(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("colours")
+    write_classes(folder / "train", COLOURS, 6)
+    write_classes(folder / "test", COLOURS, 3, seed=1)
+    return folder

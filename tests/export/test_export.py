@@ -1,0 +1,145 @@
+import json
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from PIL import Image
+
+from adbic_export import exporter, int8
+from adbic_models.checkpoint import Checkpoint
+from adbic_runtime import Classifier, Table, find_images
+from support import NEW, OLD, adbic, refused, write_classes
+
+
+def scores(model, folder, params=None):
+    return np.array([each.scores for each in Classifier(model, params).predict_many(folder)])
+
+
+@pytest.mark.parametrize("method", ["ft", "lucir"])
+def test_folded_raw_with_table_and_the_formula_agree(work, method):
+    network = Checkpoint.load(work / f"{method}2.pt").network
+    pixels = np.stack([Image.open(path) for path in find_images([work / "test"])])
+    raw = network.head(network(torch.from_numpy(pixels))).detach().numpy()
+    formula = raw * [1.5, 1.5, 1.5, 0.5, 0.5] + [0.25, 0.25, 0.25, -1, -1]
+    folded, plain = work / f"{method}-folded.onnx", work / f"{method}-raw.onnx"
+    np.testing.assert_allclose(scores(folded, work / "test"), formula, atol=1e-4)
+    np.testing.assert_allclose(scores(plain, work / "test", work / "table.npz"), formula, atol=1e-4)
+    assert onnx.load(folded).graph.node == onnx.load(plain).graph.node
+
+
+def test_the_file_is_standard_and_describes_itself(work):
+    model = onnx.load(work / "lucir2.onnx")
+    onnx.checker.check_model(model, full_check=True)
+    assert [(each.domain, each.version) for each in model.opset_import] == [("", 17)]
+    metadata = {each.key: json.loads(each.value) for each in model.metadata_props}
+    assert (metadata["class_names"], metadata["preprocessing"]["size"]) == (OLD + NEW, 32)
+    assert b".py" not in model.graph.SerializeToString()[:100_000]
+
+
+def test_plain_onnxruntime_gives_the_same_scores_at_any_batch_size(work):
+    script = """
+import json, sys, numpy, onnxruntime, PIL.Image
+session = onnxruntime.InferenceSession(sys.argv[1])
+pixels = numpy.stack([PIL.Image.open(path) for path in sys.argv[2:]])
+print(json.dumps([session.run(["scores"], {"image": pixels[:n]})[0].tolist() for n in (1, 7, 20)]))
+"""
+    model = work / "lucir-folded.onnx"
+    command = [sys.executable, "-c", script, model, *find_images([work / "test"])]
+    expected = scores(model, work / "test")
+    for batch in json.loads(subprocess.check_output(command)):
+        np.testing.assert_allclose(batch, expected[: len(batch)], atol=1e-5)
+
+
+def test_auto_realigns_from_state_2_and_remembers_the_old_classes(work, tmp_path):
+    result = adbic("export", "--model", work / "ft1.pt", "--out", tmp_path / "m.onnx")
+    assert "correction: none" in result.err
+    report = adbic("eval", work / "lucir2.onnx", work / "test", "--json").json
+    assert report["correction"] == "realign" and min(report["groups"]) >= 90
+
+
+def test_a_table_from_statistics_can_be_saved_and_used_like_any_other(work, tmp_path):
+    out, table = tmp_path / "m.onnx", tmp_path / "t.npz"
+    how = "--correction", "table", "--save-table", table
+    adbic("export", "--model", work / "lucir2.pt", "--out", out, *how)
+    at_load = scores(work / "lucir-raw.onnx", work / "test", table)
+    np.testing.assert_allclose(scores(out, work / "test"), at_load, atol=1e-3, rtol=1e-4)
+
+
+def test_export_warns_of_a_harmful_table_and_of_unlike_references(work, tmp_path):
+    Table([1, -99, 1, 0], {"backbone": "resnet18-32", "group_sizes": [9, 9]}).save(
+        tmp_path / "t.npz"
+    )
+    how = "--params", tmp_path / "t.npz", "--out", tmp_path / "m.onnx"
+    log = adbic("export", "--model", work / "lucir2.pt", *how).err
+    assert "-> 0, new classes" in log and "looks harmful" in log
+    assert "backbone small, not resnet18-32; group sizes [3, 2], not [9, 9]" in log
+
+
+def test_wrong_requests_are_refused(work, tmp_path):
+    model, table = shutil.copy(work / "ft2.pt", tmp_path), work / "table.npz"
+    export = "export", "--model", model
+    refused(*export, "--out", model, says=["ft2.pt", "also an input"])
+    refused(*export, "--params", table, "--correction", "realign", says=["--params"])
+    Table(np.ones(4), {"method": "lucir"}).save(tmp_path / "t.npz")
+    refused(*export, "--params", tmp_path / "t.npz", says=["ft2.pt", "t.npz was made for lucir"])
+    adbic(
+        "train",
+        write_classes(tmp_path / "n", ["pink"], 2),
+        "--from",
+        model,
+        "--out",
+        model,
+        "--epochs",
+        1,
+    )
+    refused(*export, "--params", table, says=["ft2.pt", "table.npz ends at state 2"])
+
+
+def test_a_graph_that_fails_parity_replaces_nothing(work, tmp_path, monkeypatch):
+    honest = exporter.with_readout
+    monkeypatch.setattr(
+        exporter, "with_readout", lambda g, r, i: honest(g, replace(r, bias=r.bias + 1), i)
+    )
+    (tmp_path / "m.onnx").write_text("old")
+    refused(
+        "export", "--model", work / "ft1.pt", "--out", tmp_path / "m.onnx", says=["differ by 1"]
+    )
+    assert (tmp_path / "m.onnx").read_text() == "old"
+
+
+def test_int8_keeps_old_classes_a_float_head_and_weights_that_cannot_saturate(work, tmp_path):
+    out, newest = tmp_path / "m.onnx", write_classes(tmp_path / "new", NEW, 12, seed=5)
+    assert (
+        "int8 agrees"
+        in adbic("export", "--model", work / "lucir2.pt", "--out", out, "--int8", newest).err
+    )
+    assert min(adbic("eval", out, work / "test", "--json").json["groups"]) >= 90
+    small, exact = (
+        {each.name: onnx.numpy_helper.to_array(each) for each in onnx.load(path).graph.initializer}
+        for path in (out, work / "lucir2.onnx")
+    )
+    np.testing.assert_array_equal(small["head.weight"], exact["head.weight"])
+    largest = max(
+        np.abs(each.astype(int)).max() for each in small.values() if each.dtype == np.int8
+    )
+    assert 0 < 2 * 255 * largest < 2**15
+
+
+def test_a_damaging_quantisation_is_refused(work, tmp_path, monkeypatch):
+    honest = int8.quantise
+    flat = np.full((4, 32, 32, 3), 120, "u1")
+    monkeypatch.setattr(int8, "quantise", lambda graph, pixels: honest(graph, flat))
+    how = "--out", tmp_path / "m.onnx", "--int8", work / "test"
+    refused("export", "--model", work / "lucir2.pt", *how, says=["lucir2.pt", "more than 5%"])
+    assert not any(tmp_path.iterdir())
+
+
+def test_only_clear_answers_count_as_damage():
+    exact = np.array([[0.9, 0.1], [0.8, 0.2], [0.55, 0.45], [0.52, 0.48]])
+    found = int8.Agreement.between(exact, np.array([[1, 0], [0, 1], [0, 1], [0, 1]]))
+    assert (found.same, found.clear_images, found.clear_changed) == (25, 2, 50)

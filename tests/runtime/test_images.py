@@ -1,0 +1,161 @@
+import io
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image, ImageCms
+
+from adbic_runtime import ImageError
+from adbic_runtime.images import read_image
+from adbic_runtime.preprocessing import Preprocessing
+from support import DATA, needs_data
+
+RULE = Preprocessing(32, 36, "bicubic")
+WHOLE = Preprocessing(32, 32)
+
+
+def scene(width=120, height=80):
+    """Smooth, and unlike itself under every turn and mirror."""
+    x, y = np.meshgrid(np.linspace(0, 1, width), np.linspace(0, 1, height))
+    return np.dstack([255 * x, 255 * y, 255 * x * y]).astype("u1")
+
+
+def saved(image, kind, **options):
+    buffer = io.BytesIO()
+    (image if isinstance(image, Image.Image) else Image.fromarray(image)).save(
+        buffer, kind, **options
+    )
+    return buffer.getvalue()
+
+
+def gap(source, clean, rule=RULE):
+    return np.abs(read_image(source, rule).astype(int) - read_image(clean, rule)).mean()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def heic():
+    pytest.importorskip("pillow_heif").register_heif_opener()
+
+
+def test_the_crop_is_the_usual_resize_and_centre_crop():
+    from torchvision.transforms import functional as F
+
+    image = Image.fromarray(scene(144, 72))
+    usual = F.center_crop(F.resize(image, 36, F.InterpolationMode.BICUBIC), 32)
+    assert np.abs(read_image(image, RULE).astype(int) - np.asarray(usual)).max() <= 1
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF"])
+def test_every_format_gives_the_same_pixels(kind):
+    assert gap(saved(scene(), kind), scene()) < 3
+
+
+# How a camera stores an upright scene under each orientation, from the EXIF standard.
+STORED = {
+    1: lambda a: a,
+    2: lambda a: a[:, ::-1],
+    3: lambda a: a[::-1, ::-1],
+    4: lambda a: a[::-1],
+    5: lambda a: a.swapaxes(0, 1),
+    6: lambda a: np.rot90(a),
+    7: lambda a: a.swapaxes(0, 1)[::-1, ::-1],
+    8: lambda a: np.rot90(a, -1),
+}
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF", "HEIF"])
+@pytest.mark.parametrize("orientation", STORED)
+def test_every_orientation_comes_out_upright(kind, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    upright = scene(243, 161)
+    data = saved(STORED[orientation](upright), kind, exif=exif.tobytes())
+    assert gap(data, upright) < 3
+    assert gap(Image.open(io.BytesIO(data)), upright) < 3
+
+
+def test_colour_modes_give_the_same_pixels():
+    colour = Image.fromarray(scene())
+    grey = np.asarray(colour.convert("L"))
+    assert gap(saved(colour.convert("CMYK"), "JPEG"), colour) < 2
+    assert gap(saved(colour.convert("CMYK"), "TIFF"), colour) < 1
+    assert gap(saved(colour.quantize(), "PNG"), colour) < 3
+    assert gap(saved(colour.convert("RGBA"), "PNG"), colour) == 0
+    for kind in ("PNG", "TIFF"):
+        assert gap(saved(grey.astype("u2") * 257, kind), np.dstack([grey] * 3)) == 0
+    assert gap(grey, np.dstack([grey] * 3)) == gap(grey[..., None], grey) == 0
+
+
+def test_transparency_is_white_whatever_lies_under_it():
+    hidden = np.dstack([scene(), np.zeros((80, 120), "u1")])
+    keyed = saved(np.full((8, 8), 999, "u2"), "PNG", transparency=999)
+    for data in (saved(hidden, "PNG"), saved(hidden[..., 2:], "PNG"), keyed):
+        assert (read_image(data, RULE) == 255).all()
+
+
+def test_a_colour_profile_is_honoured_and_a_broken_one_ignored():
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = srgb.replace(b"rXYZ", b"____").replace(b"bXYZ", b"rXYZ").replace(b"____", b"bXYZ")
+    swapped = swapped.replace("sRGB".encode("utf-16-be"), "sBGR".encode("utf-16-be"))
+    assert gap(saved(scene()[..., ::-1], "PNG", icc_profile=swapped), scene()) < 1
+    assert gap(saved(scene(), "PNG", icc_profile=b"nonsense"), scene()) == 0
+
+
+def test_a_large_jpeg_decoded_small_matches_its_full_decode():
+    data = saved(scene(1603, 1201), "JPEG", quality=95)
+    assert gap(data, np.asarray(Image.open(io.BytesIO(data)))) < 1
+
+
+def test_the_callers_image_is_not_changed():
+    image = Image.open(io.BytesIO(saved(scene(800, 600), "JPEG")))
+    read_image(image, RULE)
+    assert image.size == (800, 600)
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        np.zeros((32, 32, 3), "f4"),
+        *(np.zeros(s, "u1") for s in [(3, 32, 32), (9, 9, 4), (9,), (0, 9, 3), (1, 9, 9, 3)]),
+    ],
+)
+def test_other_arrays_are_refused_with_the_wanted_shape(array):
+    with pytest.raises(ImageError, match=r"uint8 array of shape \(height, width, 3\)"):
+        read_image(array, WHOLE)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF"])
+def test_a_cut_off_file_is_an_error(kind):
+    data = saved(np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype="u1"), kind)
+    with pytest.raises(ImageError):
+        read_image(data[: len(data) * 2 // 3], RULE)
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize(
+    ("side", "cause"), [(15_000, "cut off"), (16_000, "limit of 250"), (60_000, "limit of 250")]
+)
+def test_the_pixel_limit_is_judged_from_the_header(side, cause):
+    data = saved(Image.new("1", (1, 1)), "PNG")
+    header = b"IHDR" + struct.pack(">II", side, side) + data[24:29]
+    with pytest.raises(ImageError, match=cause):
+        read_image(data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:45], RULE)
+
+
+@needs_data
+def test_real_orientation_samples_agree():
+    first, *others = sorted((DATA / "formats/exif").iterdir())
+    assert all(gap(other, first) < 2 for other in others)
+
+
+@needs_data
+def test_real_png_and_jpeg_samples_agree_with_their_plain_twins():
+    png, jpeg = DATA / "formats/png", DATA / "formats/jpeg"
+    for name in ("tbbn2c16", "tbgn2c16", "tbrn2c08", "tbgn3p08", "tbwn3p08", "tbyn3p08"):
+        assert gap(png / f"{name}.png", png / "tbbn3p08.png", WHOLE) < 1, name
+    assert gap(png / "tbwn0g16.png", png / "tbbn0g04.png", WHOLE) < 6
+    for path in jpeg.glob("*_interleaved.jpg"):
+        assert gap(path, jpeg / "baseline_32x32x8_rgb_interleaved.jpg", WHOLE) < 10, path
+    for path in (*png.iterdir(), *jpeg.iterdir()):
+        assert read_image(path, WHOLE).shape == (32, 32, 3)

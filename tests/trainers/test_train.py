@@ -1,0 +1,72 @@
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+from adbic_trainers import learning
+from adbic_trainers.data import augment
+from support import adbic, refused, write_classes
+
+
+def test_a_seed_repeats_a_checkpoint_exactly(work, tmp_path):
+    def trained(seed):
+        adbic("train", work / "test", "--out", tmp_path / "m.pt", "--epochs", 1, "--seed", seed)
+        return (tmp_path / "m.pt").read_bytes()
+
+    assert trained(1) == trained(1) != trained(2)
+
+
+@pytest.mark.parametrize("method", ["lwf", "lucir", "siw"])
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_a_state_of_one_image_trains_and_exports(tmp_path, method, precision):
+    model, how = tmp_path / "m.pt", ["--epochs", 1, "--precision", precision, "--method", method]
+    adbic("train", write_classes(tmp_path / "a", ["red", "blue"], 1), "--out", model, *how)
+    adbic(
+        "train", write_classes(tmp_path / "b", ["pink"], 1), "--from", model, "--out", model, *how
+    )
+    adbic("export", "--model", model)
+    assert adbic("inspect", tmp_path / "m.onnx", "--json").json["group_sizes"] == [2, 1]
+
+
+def test_bad_input_is_refused_before_training(work, tmp_path):
+    images = write_classes(tmp_path / "new", ["pink", "red"], 2)
+    command = "train", images, "--from", work / "ft2.pt", "--out", tmp_path / "m.pt"
+    refused(*command, says=[images / "red", "already has this class"])
+    shutil.rmtree(images / "red")
+    refused(*command, "--method", "lwf", says=["ft2.pt", "its method is ft"])
+    (images / "void").mkdir()
+    refused(*command, says=[images / "void", "holds no images"])
+    for name in "ab":
+        (images / f"void/{name}.jpg").touch()
+    errors = adbic(*command, code=2).err.splitlines()
+    assert errors == [f"error: {images}/void/{name}.jpg: empty file" for name in "ab"]
+    assert [path.name for path in tmp_path.iterdir()] == ["new"]
+
+
+def test_an_interrupt_leaves_the_checkpoint_that_is_both_from_and_out(work, tmp_path, monkeypatch):
+    def interrupt(*args):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(learning, "optimise", interrupt)
+    model = shutil.copy(work / "ft2.pt", tmp_path)
+    adbic(
+        "train",
+        write_classes(tmp_path / "n", ["pink"], 2),
+        "--from",
+        model,
+        "--out",
+        model,
+        code=130,
+    )
+    assert (tmp_path / "ft2.pt").read_bytes() == (work / "ft2.pt").read_bytes()
+
+
+@pytest.mark.parametrize("flip", [False, True])
+def test_augmentation_shifts_and_mirrors_and_nothing_else(flip):
+    image = np.random.default_rng(0).integers(1, 256, (8, 8, 3), dtype="u1")
+    padded = np.pad(image, ((1, 1), (1, 1), (0, 0)))
+    shifts = [padded[y : y + 8, x : x + 8] for y in range(3) for x in range(3)]
+    allowed = shifts + [each[:, ::-1] for each in shifts] * flip
+    batch = augment(torch.tensor(np.stack([image] * 300)), np.random.default_rng(0), flip)
+    assert {each.numpy().tobytes() for each in batch} == {each.tobytes() for each in allowed}

@@ -1,0 +1,1 @@
+"""Training: data, the one loop, methods, runs and the transfer of tables."""

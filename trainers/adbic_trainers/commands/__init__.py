@@ -1,0 +1,1 @@
+"""The trainers' commands. They import torch only when they run."""

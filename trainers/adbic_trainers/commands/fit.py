@@ -1,0 +1,25 @@
+"""adbic fit"""
+
+from pathlib import Path
+
+import click
+
+from adbic_models.fitting import average, fit_table
+from adbic_runtime.commands.options import PATH
+from adbic_runtime.files import check_writable
+from adbic_runtime.scores import SCORES_FILE, Scores
+from adbic_runtime.terminal import progress, say
+from adbic_trainers.commands.options import layer_option, objective_option
+
+
+@click.command()
+@click.argument("scores", type=PATH, nargs=-1, required=True)
+@click.option("--out", type=PATH, required=True, help="The table to write.")
+@layer_option
+@objective_option("accuracy")
+def fit(scores: tuple[Path, ...], out: Path, layer: str, objective: str) -> None:
+    """Fit a table on each scores file or run, and write their average."""
+    check_writable(out, *scores, *(each / SCORES_FILE for each in scores))
+    table = average([fit_table(Scores.load(each), layer, objective) for each in progress(scores)])
+    table.save(out)
+    say(f"wrote {out}: {table.states} states, {table.values.size} floats")

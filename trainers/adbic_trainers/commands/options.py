@@ -1,0 +1,76 @@
+"""Options that the training and fitting commands share."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from adbic_models.fitting import LAYERS
+from adbic_models.objectives import OBJECTIVES
+from adbic_runtime.commands.options import PATH
+from adbic_trainers.methods import DEFAULT_METHOD, METHODS
+from adbic_trainers.recipes import RECIPES
+from adbic_trainers.references import OBJECTIVE
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+POSITIVE = click.IntRange(1)
+
+
+def stacked(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def apply(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return apply
+
+
+class Several(click.ParamType):  # type: ignore[type-arg]
+    name = "A,B,..."
+
+    def __init__(self, each: Any) -> None:
+        self.each = each
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> list[Any]:
+        return [self.each.convert(part, param, ctx) for part in value.split(",")]
+
+
+method_option = click.option(
+    "--method", type=click.Choice(list(METHODS)), help=f"Default: {DEFAULT_METHOD}."
+)
+# These arrive as keyword arguments, one for each field of `Choices`.
+training_options = stacked(
+    click.option(
+        "--backbone",
+        help="small (the default), resnet18-32, resnet18-224, or a pretrained timm model "
+        "such as resnet18.a1_in1k.",
+    ),
+    click.option("--recipe", type=click.Choice(list(RECIPES)), help="Default: by backbone."),
+    click.option("--epochs", type=POSITIVE, help="For each state. Default: the recipe's."),
+    click.option("--seed", type=click.IntRange(0), default=0, show_default=True),
+    click.option(
+        "--flip/--no-flip", default=None, help="Learn from mirrored images. Default: yes."
+    ),
+    click.option(
+        "--precision",
+        type=click.Choice(["auto", "fp32", "bf16"]),
+        default="auto",
+        help="Default: bf16 where the hardware has it.",
+    ),
+)
+layer_option = click.option(
+    "--layer", type=click.Choice(LAYERS), default="adbic", show_default=True
+)
+
+
+def objective_option(default: str) -> Callable[[Command], Command]:
+    choice = click.Choice(list(OBJECTIVES))
+    return click.option("--objective", type=choice, default=default, show_default=True)
+
+
+reference_options = stacked(
+    click.option("--exclude", type=PATH, help="A text file of classes to leave out, one a line."),
+    click.option("--name", help="What tables call the references. Default: the folder's name."),
+    click.option("--jobs", type=POSITIVE, default=1, help="Runs at a time; they share the cores."),
+    objective_option(OBJECTIVE),
+)

@@ -1,0 +1,55 @@
+"""adbic transfer"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from adbic_models.fitting import average, fit_table
+from adbic_runtime.commands.options import PATH
+from adbic_runtime.scores import Scores
+from adbic_runtime.terminal import say
+from adbic_trainers.commands.options import (
+    POSITIVE,
+    layer_option,
+    method_option,
+    reference_options,
+    training_options,
+)
+from adbic_trainers.references import read_names, reference_plans, reference_pool
+from adbic_trainers.settings import Choices
+
+
+@click.command()
+@click.argument("images", type=PATH)
+@click.option("--states", type=click.IntRange(2), required=True)
+@click.option("--classes", type=POSITIVE, required=True, help="Classes in each reference.")
+@click.option("--references", type=POSITIVE, default=4, show_default=True)
+@click.option("--out", type=PATH, required=True, help="For the runs and table.npz. It resumes.")
+@reference_options
+@layer_option
+@method_option
+@training_options
+def transfer(
+    images: Path,
+    states: int,
+    classes: int,
+    references: int,
+    out: Path,
+    exclude: Path | None,
+    name: str | None,
+    jobs: int,
+    objective: str,
+    layer: str,
+    **options: Any,
+) -> None:
+    """Make a table: draw references from IMAGES, learn and fit each, and average."""
+    pool = reference_pool(images, read_names(exclude), name)
+    plans = reference_plans(pool, classes, states, references, Choices(**options).settings(), out)
+
+    from adbic_trainers.runs import carry_out_all
+
+    carry_out_all(plans, jobs)
+    table = average([fit_table(Scores.load(plan.out), layer, objective) for plan in plans])
+    table.save(out / "table.npz")
+    say(f"wrote {out / 'table.npz'} from {references} references")

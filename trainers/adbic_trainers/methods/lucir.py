@@ -1,0 +1,42 @@
+"""LUCIR (Hou et al., 2019) without memory, and so without its margin loss (thesis 3.2)."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from adbic_models import drift
+from adbic_runtime.files import Array
+from adbic_trainers.methods.base import Method
+
+LAMBDA_BASE = 5.0
+
+
+def less_forget(features: Tensor, old_features: Tensor, old: int, new: int) -> Tensor:
+    """5 * sqrt(old classes / new classes) * (1 - cos(features, old features))"""
+    distance = 1 - F.cosine_similarity(features.float(), old_features.float())
+    return LAMBDA_BASE * math.sqrt(old / new) * distance.mean()
+
+
+class Lucir(Method):
+    head = "cosine"
+    training = "lucir"
+
+    def before_state(self, features: Array, labels: Array) -> None:
+        """Freeze the old classes' weights, and point each new one at its mean feature."""
+        *old, new = self.state.network.head.weights
+        for weight in old:
+            weight.requires_grad_(False)
+        directions = F.normalize(torch.from_numpy(drift.measure(features, labels).means))
+        new.data.copy_(directions * torch.cat(old).norm(dim=1).mean().item())
+
+    def loss(self, pixels: Tensor, labels: Tensor) -> Tensor:
+        state = self.state
+        features = state.network(pixels)
+        loss = F.cross_entropy(state.network.head(features), labels)
+        if state.teacher is None:
+            return loss
+        with torch.no_grad():
+            old_features = state.teacher(pixels)
+        return loss + less_forget(features, old_features, state.old_classes, state.group_sizes[-1])

@@ -1,0 +1,133 @@
+"""Carrying out plans: a folder of checkpoints, features and scores that survives a kill."""
+
+import json
+import multiprocessing
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from adbic_models.backbones import preprocessing_of
+from adbic_models.checkpoint import Checkpoint
+from adbic_runtime.errors import AdbicError, reading
+from adbic_runtime.files import atomic_write
+from adbic_runtime.held_out import HeldOut
+from adbic_runtime.scores import SCORES_FILE, Scores
+from adbic_runtime.terminal import say
+from adbic_trainers.data import decoded
+from adbic_trainers.learning import learn_state
+from adbic_trainers.loop import features_of
+from adbic_trainers.methods import method_class
+from adbic_trainers.methods.base import State
+from adbic_trainers.plans import Plan
+
+RECORD_FILE = "run.json"
+
+
+def checkpoint_path(run: Path, state: int) -> Path:
+    return run / f"state_{state:02}.pt"
+
+
+def carry_out(plan: Plan) -> None:
+    """Learn the states that `plan.out` does not hold yet."""
+    record = plan.record()
+    if plan.reuse:
+        _check_reusable(plan, plan.reuse, record)
+    _claim(plan.out, record)
+    if (plan.out / SCORES_FILE).exists():
+        return
+    if plan.reuse:
+        _read_out(plan, plan.reuse)
+    else:
+        _learn(plan)
+    _write_scores(plan)
+
+
+def carry_out_all(plans: Sequence[Plan], jobs: int) -> None:
+    """Share the cores among `jobs` runs at a time, which is faster than all cores on each."""
+    trained = [plan for plan in plans if not plan.reuse]
+    if jobs > 1:
+        threads = max(1, torch.get_num_threads() // jobs)
+        context = multiprocessing.get_context("spawn")
+        with ProcessPoolExecutor(jobs, context, torch.set_num_threads, (threads,)) as pool:
+            list(pool.map(carry_out, trained))
+    for plan in (*trained, *(plan for plan in plans if plan.reuse)):
+        carry_out(plan)
+
+
+def _stored_record(run: Path) -> dict[str, Any]:
+    with reading(run / RECORD_FILE, "a run's record"):
+        return dict(json.loads((run / RECORD_FILE).read_text(encoding="utf-8")))
+
+
+def _differences(run: Path, record: dict[str, Any]) -> list[str]:
+    stored = _stored_record(run)
+    return [key for key in record if stored.get(key) != record[key]]
+
+
+def _claim(out: Path, record: dict[str, Any]) -> None:
+    if (out / RECORD_FILE).exists():
+        if differences := ", ".join(_differences(out, record)):
+            raise AdbicError(f"{out}: holds a run with other {differences}; choose another --out")
+    elif (out / SCORES_FILE).exists() or any(out.glob("state_*.pt")):
+        raise AdbicError(f"{out}: holds files that this run would replace; choose another --out")
+    else:
+        with atomic_write(out / RECORD_FILE, "w", encoding="utf-8") as stream:
+            json.dump(record, stream, indent=1)
+
+
+def _check_reusable(plan: Plan, source: Path, record: dict[str, Any]) -> None:
+    differences = _differences(source, record)
+    trained_by = method_class(_stored_record(source).get("method", ""))
+    if trained_by.training == method_class(plan.settings.method).training:
+        differences = [key for key in differences if key != "method"]
+    if differences:
+        raise AdbicError(f"{source}: cannot be reused: it had other {', '.join(differences)}")
+
+
+def _learn(plan: Plan) -> None:
+    states = len(plan.groups)
+    # Features are written last, so they mark a state as done.
+    done = next((s for s in range(states) if not HeldOut.path(plan.out, s + 1).exists()), states)
+    checkpoint = Checkpoint.load(checkpoint_path(plan.out, done)) if done else None
+    if done:
+        say(f"{plan.out}: resuming after state {done}")
+    from_start = method_class(plan.settings.method).needs_old_images
+    needed = [name for group in plan.groups[0 if from_start else done :] for name in group]
+    train_files = {name: plan.dataset.train[name] for name in needed}
+    how = plan.class_names, preprocessing_of(plan.settings.backbone), plan.out
+    with decoded(train_files, *how) as train, decoded(plan.dataset.test, *how) as test:
+        for state, group in enumerate(plan.groups[done:], done + 1):
+            seen = sum(map(len, plan.groups[:state]))
+            images = train.of_classes(0 if from_start else seen - len(group), seen)
+            checkpoint = learn_state(checkpoint, group, images, plan.settings)
+            checkpoint.save(checkpoint_path(plan.out, state))
+            tested = test.of_classes(0, seen)
+            features = features_of(checkpoint.network, tested)
+            assert checkpoint.statistics
+            HeldOut(features, tested.labels, checkpoint.statistics).save(plan.out, state)
+            raw = 100 * (checkpoint.readout(features).argmax(1) == tested.labels).mean()
+            say(f"{plan.out}: state {state} of {states}, {seen} classes, raw accuracy {raw:.1f}")
+
+
+def _read_out(plan: Plan, source: Path) -> None:
+    method = plan.settings.method
+    for state in range(1, len(plan.groups) + 1):
+        trained = Checkpoint.load(checkpoint_path(source, state))
+        view = State(trained.network, None, trained.group_sizes, trained.notes)
+        readout = method_class(method)(view).readout()
+        replace(trained, method=method, readout=readout).save(checkpoint_path(plan.out, state))
+        HeldOut.load(source, state).save(plan.out, state)
+
+
+def _write_scores(plan: Plan) -> None:
+    scores, labels = [], []
+    for state in range(1, len(plan.groups) + 1):
+        held_out = HeldOut.load(plan.out, state)
+        scores.append(Checkpoint.load(checkpoint_path(plan.out, state)).readout(held_out.features))
+        labels.append(held_out.labels)
+    metadata = {key: getattr(plan.settings, key) for key in ("method", "recipe", "backbone")}
+    Scores(scores, labels, {**metadata, "dataset": plan.dataset.name}).save(plan.out / SCORES_FILE)

@@ -1,0 +1,58 @@
+"""What a user can choose about training, and the defaults for what they leave open."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from adbic_runtime.errors import AdbicError
+from adbic_trainers.methods import DEFAULT_METHOD
+from adbic_trainers.recipes import RECIPES
+
+if TYPE_CHECKING:
+    from adbic_models.checkpoint import Checkpoint
+
+
+@dataclass(frozen=True)
+class Settings:
+    method: str = DEFAULT_METHOD
+    backbone: str = "small"
+    recipe: str = "cpu"
+    flip: bool = True
+    epochs: int | None = None
+    seed: int = 0
+    precision: str = "auto"
+
+
+@dataclass(frozen=True)
+class Choices:
+    """Settings as given on the command line, where None means "not said"."""
+
+    method: str | None = None
+    backbone: str | None = None
+    recipe: str | None = None
+    flip: bool | None = None
+    epochs: int | None = None
+    seed: int = 0
+    precision: str = "auto"
+
+    def settings(self) -> Settings:
+        from adbic_models.backbones import FROM_SCRATCH
+
+        backbone = self.backbone or RECIPES[self.recipe or "cpu"].backbone
+        recipe = "cpu" if backbone in FROM_SCRATCH else "pretrained"
+        return self._over(Settings(backbone=backbone, recipe=recipe))
+
+    def continuing(self, previous: "Checkpoint") -> Settings:
+        """Inherit from the last state. Its method and backbone cannot change."""
+        inherited = Settings(
+            previous.method, previous.network.backbone_name, previous.recipe or "cpu", previous.flip
+        )
+        chosen = self._over(inherited)
+        for key in ("method", "backbone"):
+            if getattr(chosen, key) != (fixed := getattr(inherited, key)):
+                raise AdbicError(f"its {key} is {fixed}, and cannot change; leave out --{key}")
+        return chosen
+
+    def _over(self, defaults: Settings) -> Settings:
+        return replace(
+            defaults, **{key: each for key, each in vars(self).items() if each is not None}
+        )
