@@ -7,7 +7,9 @@ import numpy as np
 from adbic_runtime.files import Array
 from adbic_runtime.readout import Readout, unit_length
 
-SHRINKAGE = 0.01
+# The covariance is shrunk toward a sphere, which counts as this many images for each feature.
+PRIOR_IMAGES = 0.5
+LEAST_SHRINKAGE = 0.001
 
 
 @dataclass(frozen=True)
@@ -20,8 +22,11 @@ class Statistics:
     def discriminant(self) -> Readout:
         """The linear discriminant: w = inverse(C) m and b = -w.m / 2, with equal priors."""
         covariance = self.covariance.astype(np.float64)
-        variance = np.trace(covariance) / len(covariance)
-        shrunk = (1 - SHRINKAGE) * covariance + SHRINKAGE * variance * np.eye(len(covariance))
+        width, freedom = len(covariance), self.counts.sum() - len(self.counts)
+        shrinkage = max(LEAST_SHRINKAGE, PRIOR_IMAGES * width / (PRIOR_IMAGES * width + freedom))
+        # With one image a class there is no spread to measure, so the means' own stands in.
+        variance = max(np.trace(covariance) / width, 1e-3 * self.means.var(0).mean(), 1e-12)
+        shrunk = (1 - shrinkage) * covariance + shrinkage * variance * np.eye(width)
         # Measured from the middle, scores are small numbers; every answer stays the same.
         middle = self.means.mean(0)
         weight = np.linalg.solve(shrunk, (self.means - middle).T).T

@@ -21,14 +21,25 @@ def work(tmp_path_factory):
         images = write_classes(folder / "images", names, 8)
         for method in ("ft", "lucir"):
             how = ["--from", folder / f"{method}1.pt"] if state == 2 else ["--method", method]
-            adbic("train", images, "--out", folder / f"{method}{state}.pt", "--epochs", 12, *how)
+            epochs = 25 if state == 1 else 3
+            adbic(
+                "train", images, "--out", folder / f"{method}{state}.pt", "--epochs", epochs, *how
+            )
         shutil.rmtree(images)
     for method in ("ft", "lucir"):
         export = "export", "--model", folder / f"{method}2.pt", "--out"
         adbic(*export, folder / f"{method}-raw.onnx", "--correction", "none")
         adbic(*export, folder / f"{method}-folded.onnx", "--params", folder / "table.npz")
-    adbic("export", "--model", folder / "lucir2.pt")
+    for name in ("lucir1.pt", "lucir2.pt"):
+        adbic("export", "--model", folder / name)
     return folder
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """The demo's folder, whose model learned real digits in two states, and what it printed."""
+    folder = tmp_path_factory.mktemp("demo")
+    return folder, adbic("demo", "--out", folder).out
 
 
 @pytest.fixture(scope="session")

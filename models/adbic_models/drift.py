@@ -6,7 +6,8 @@ from adbic_runtime.files import Array
 from adbic_runtime.readout import NORM_FLOOR, unit_length
 from adbic_runtime.statistics import Statistics
 
-RIDGE = 3e-4
+# The pull toward "nothing moved", as a share of the mean variance, for as many images as features.
+RIDGE = 0.01
 
 
 def measure(features: Array, labels: Array) -> Statistics:
@@ -26,14 +27,17 @@ def carry(old: Statistics, before: Array, after: Array) -> Statistics:
     source_mean, target_mean = source.mean(0), target.mean(0)
     source, target = source - source_mean, target - target_mean
     gram = source.T @ source / len(source)
-    pull = (RIDGE * np.trace(gram) / len(gram) + 1e-12) * np.eye(len(gram))
-    mapping = np.linalg.solve(gram + pull, source.T @ target / len(source) + pull)
-    residual = target - source @ mapping
+    pull = (RIDGE * np.trace(gram) / len(source) + 1e-12) * np.eye(len(gram))
+    inverse = np.linalg.inv(gram + pull)
+    mapping = inverse @ (source.T @ target / len(source) + pull)
+    # Each image's error had it been left out. With few images, the plain error is near zero.
+    leverage = (1 + np.einsum("ij,ij->i", source @ inverse, source)) / len(source)
+    residual = (target - source @ mapping) / (1 - leverage).clip(0.02)[:, None]
     means = (old.means - source_mean) @ mapping + target_mean
     covariance = mapping.T @ old.covariance @ mapping + residual.T @ residual / len(source)
     # The same regression, on the logarithm, predicts how long the new features are.
     log_length = np.log(np.linalg.norm(after, axis=1) + NORM_FLOOR)
-    slope = np.linalg.solve(gram + pull, source.T @ log_length / len(source))
+    slope = inverse @ (source.T @ log_length / len(source))
     predicted = (old.means - source_mean) @ slope + log_length.mean()
     lengths = np.exp(predicted.clip(log_length.min(), log_length.max()))
     return Statistics(old.counts, *(each.astype("f4") for each in (means, covariance, lengths)))

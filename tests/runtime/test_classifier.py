@@ -5,15 +5,15 @@ import pytest
 from PIL import Image
 
 from adbic_runtime import AdbicError, Classifier, ImageError, Table, find_images
-from support import NEW, OLD
+from support import OLD
 
 
 def test_every_kind_of_input_gives_the_same_answer(work):
-    model, path = Classifier(work / "lucir2.onnx"), work / "test/red/0.png"
+    model, path = Classifier(work / "lucir1.onnx"), work / "test/red/0.png"
     image = Image.open(path)
     sources = [path, str(path), path.read_bytes(), image, np.asarray(image)]
     predictions = [*map(model.predict, sources), *model.predict_many(sources)]
-    assert (model.class_names, model.group_sizes) == (OLD + NEW, [3, 2])
+    assert (model.class_names, model.group_sizes) == (OLD, [3])
     for each in predictions:
         assert each.top(1) == [("red", each.confidence)]
         np.testing.assert_allclose(each.scores, predictions[0].scores, atol=1e-3)
@@ -29,7 +29,7 @@ def test_a_table_can_be_swapped_and_removed(work):
 
 
 def test_a_bad_image_raises_alone_and_is_a_row_among_many(work):
-    model = Classifier(work / "lucir2.onnx")
+    model = Classifier(work / "lucir1.onnx")
     with pytest.raises(ImageError, match=r"gone\.png: No such file"):
         model.predict("gone.png")
     first, second, third = model.predict_many([b"", work / "test/red/0.png", 7])
@@ -44,11 +44,11 @@ def test_a_reused_frame_buffer_gives_each_frames_answer(work):
             frame[:] = Image.open(work / "test" / name / "0.png")
             yield frame
 
-    assert [each.label for each in Classifier(work / "lucir2.onnx").predict_many(frames())] == OLD
+    assert [each.label for each in Classifier(work / "lucir1.onnx").predict_many(frames())] == OLD
 
 
 def test_one_classifier_serves_many_threads(work):
-    model, paths = Classifier(work / "lucir2.onnx", threads=2), list(find_images([work / "test"]))
+    model, paths = Classifier(work / "lucir1.onnx", threads=2), list(find_images([work / "test"]))
     expected = [each.scores for each in model.predict_many(work / "test")]
     with ThreadPoolExecutor(6) as pool:
         got = [each.scores for each in pool.map(model.predict, paths * 3)]
@@ -57,4 +57,4 @@ def test_one_classifier_serves_many_threads(work):
 
 def test_a_missing_provider_is_not_quietly_replaced(work):
     with pytest.raises(AdbicError, match="no provider Imaginary"):
-        Classifier(work / "lucir2.onnx", providers=["Imaginary"])
+        Classifier(work / "lucir1.onnx", providers=["Imaginary"])

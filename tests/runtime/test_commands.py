@@ -29,7 +29,7 @@ def process(*args, blocked=(), **options):
 def test_predict_writes_a_sorted_row_for_every_image(work, tmp_path):
     shutil.copytree(work / "test/red", tmp_path, dirs_exist_ok=True)
     (tmp_path / "1.png").write_bytes(b"")
-    result = adbic("predict", work / "lucir2.onnx", tmp_path, "--top-k", 2, code=1)
+    result = adbic("predict", work / "lucir1.onnx", tmp_path, "--top-k", 2, code=1)
     header, *table = csv.reader(io.StringIO(result.out))
     assert header == ["path", "label", "confidence", "error", "label_2", "confidence_2"]
     assert [row[0] for row in table] == [str(tmp_path / f"{index}.png") for index in range(4)]

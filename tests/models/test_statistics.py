@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+
+from adbic_models import drift
+from adbic_runtime.readout import unit_length
+
+
+def clusters(classes, each, width, seed=0):
+    rng = np.random.default_rng(seed)
+    labels = np.repeat(np.arange(classes), each)
+    noise = rng.normal(size=(len(labels), width)) * rng.uniform(0.2, 1, width)
+    return (rng.normal(size=(classes, width))[labels] + noise).astype("f4"), labels
+
+
+def test_statistics_by_hand():
+    found = drift.measure(np.array([[2, 0], [0, 4], [-3, 0]], "f4"), np.array([7, 7, 9]))
+    assert (found.counts.tolist(), found.lengths.tolist()) == ([2, 1], [3, 3])
+    assert found.means.tolist() == [[0.5, 0.5], [-1, 0]]
+    np.testing.assert_allclose(found.covariance, np.array([[1, -1], [-1, 1]]) / 6)
+
+
+@given(st.integers(0, 999))
+def test_merging_states_equals_measuring_at_once(seed):
+    features, labels = clusters(5, 7, 4, seed)
+    merged = drift.merge(*(drift.measure(features[s], labels[s]) for s in np.s_[:14, 14:]))
+    for key, whole in vars(drift.measure(features, labels)).items():
+        np.testing.assert_allclose(getattr(merged, key), whole, atol=1e-5)
+
+
+@given(st.integers(0, 999))
+def test_old_classes_follow_a_rotation_seen_only_on_new_images(seed):
+    features, labels = clusters(6, 100, 5, seed)
+    turned = features @ np.linalg.qr(np.random.default_rng(seed).normal(size=(5, 5)))[0]
+    old, new = labels < 2, labels >= 2
+    carried = drift.carry(drift.measure(features[old], labels[old]), features[new], turned[new])
+    truth = drift.measure(turned[old], labels[old])
+    np.testing.assert_allclose(carried.means, truth.means, atol=0.01)
+    np.testing.assert_allclose(carried.covariance, truth.covariance, atol=0.01)
+
+
+def test_the_discriminant_answers_as_scikit_learns_does():
+    features, labels = clusters(4, 2000, 6)
+    theirs = LinearDiscriminantAnalysis().fit(unit_length(features), labels)
+    ours = drift.measure(features, labels).discriminant()(features).argmax(1)
+    assert (ours == theirs.predict(unit_length(features))).mean() > 0.998
+
+
+@pytest.mark.parametrize("each", [1, 2, 5])
+def test_a_few_images_in_many_features_give_a_usable_discriminant(each):
+    features, labels = clusters(8, 20, 200)
+    train = np.arange(len(labels)) % 20 < each
+    readout = drift.measure(features[train], labels[train]).discriminant()
+    assert (readout(features).argmax(1) == labels).mean() > 0.95
+
+
+def test_drawn_features_have_the_stored_statistics():
+    features, labels = clusters(3, 500, 30)
+    stored = drift.measure(features, labels)
+    again = drift.measure(*stored.draw(2000))
+    np.testing.assert_allclose(again.means, stored.means, atol=0.02)
+    np.testing.assert_allclose(again.lengths, stored.lengths, rtol=1e-4)
