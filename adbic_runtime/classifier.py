@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from adbic_runtime.table import Table
 # Pixels a batch. On a CPU, one 224-pixel image fills the cache; small ones share a call's cost.
 CPU_BATCH_PIXELS = 32 * 32**2
 ACCELERATOR_BATCH = 32
+THUMBNAIL_BYTES = 4096
 
 
 class Classifier:
@@ -46,16 +48,15 @@ class Classifier:
         self.threads = threads or usable_cores()
         self._providers = list(providers or [CPU])
         self._on_cpu = self._providers == [CPU]
-        with reading(model, "an ONNX model"), open(model, "rb") as stream:
-            self._graph = stream.read()
-            self._narrow = open_session(
-                self._graph, 1 if self._on_cpu else self.threads, self._providers
-            )
+        with reading(model, "an ONNX model"):
+            self._file, self._version = os.path.abspath(model), _version_of(model)
+            narrow_threads = 1 if self._on_cpu else self.threads
+            self._narrow = open_session(self._file, narrow_threads, self._providers)
             self.info = ModelInfo.from_metadata(self._narrow.get_modelmeta().custom_metadata_map)
             if self._narrow.get_outputs()[0].shape[-1] != len(self.class_names):
                 raise AdbicError("its class names do not match its outputs")
         self._wide = None if self._on_cpu and self.threads > 1 else self._narrow
-        self._lock = threading.Lock()
+        self._lock, self._thumbnail_lock = threading.Lock(), threading.Lock()
         self.params = params
 
     @property
@@ -110,17 +111,25 @@ class Classifier:
     def _open_wide(self) -> Any:
         """One image is fastest on all threads; many are fastest on a thread each."""
         with self._lock:
-            self._wide = self._wide or open_session(self._graph, self.threads, self._providers)
+            if not self._wide:
+                wide = self._narrow
+                with suppress(Exception):
+                    opened = open_session(self._file, self.threads, self._providers)
+                    # If the file was replaced or removed since loading, the first model stays.
+                    wide = opened if _version_of(self._file) == self._version else wide
+                self._wide = wide
         return self._wide
 
     def _predict_batch(self, images: list[ImageSource]) -> list[Prediction]:
         pixels: dict[int, Array] = {}
         results: dict[int, Prediction] = {}
-        for index, image in enumerate(images):
-            try:
-                pixels[index] = read_image(image, self.info.preprocessing)
-            except ImageError as error:
-                results[index] = Prediction(_path_of(image), error=str(error))
+        # Reading a thumbnail is mostly Python, so two threads at it only fight over the GIL.
+        with self._thumbnail_lock if _is_thumbnail(images[0]) else nullcontext():
+            for index, image in enumerate(images):
+                try:
+                    pixels[index] = read_image(image, self.info.preprocessing)
+                except ImageError as error:
+                    results[index] = Prediction(_path_of(image), error=str(error))
         if pixels:
             outputs = self._run(self._narrow, np.stack(list(pixels.values())))
             for index, scores, probabilities in zip(pixels, *outputs, strict=True):
@@ -137,6 +146,19 @@ class Classifier:
     def _prediction(self, path: str | None, scores: Array, probabilities: Array) -> Prediction:
         best, names = scores.argmax(), self.info.class_names
         return Prediction(path, names[best], probabilities.item(best), scores, probabilities, names)
+
+
+def _version_of(path: StrPath) -> tuple[int, int, int]:
+    with open(path, "rb") as stream:
+        status = os.fstat(stream.fileno())
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _is_thumbnail(image: ImageSource) -> bool:
+    with suppress(OSError, ValueError):
+        if path := _path_of(image):
+            return os.path.getsize(path) < THUMBNAIL_BYTES
+    return isinstance(image, bytes) and len(image) < THUMBNAIL_BYTES
 
 
 def _path_of(image: object) -> str | None:

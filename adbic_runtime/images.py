@@ -37,6 +37,7 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_SIDEWAYS = [_UPRIGHT[orientation] for orientation in (5, 6, 7, 8)]
 _TOO_LARGE = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels"
 
 
@@ -110,25 +111,24 @@ def _from_array(array: Array) -> Image.Image:
 def _prepare(image: Image.Image, preprocessing: Preprocessing, reduce: bool = False) -> Array:
     if image.width * image.height > MAX_PIXELS:
         raise ImageError(_TOO_LARGE)
-    least = math.ceil(preprocessing.resize * DRAFT_MARGIN)
+    full_size, least = image.size, math.ceil(preprocessing.resize * DRAFT_MARGIN)
     drafted = image.draft(None, (least, least)) if reduce else None
     image.load()
-    # A reduced JPEG is padded to whole pixels; the draft's box is the part that is picture.
-    width, height = drafted[1][2:] if drafted else image.size
-    # Read after load(), which turns a TIFF upright by itself.
-    turn = _orientation(image)
+    turn = _orientation(image)  # After load(), which turns a TIFF upright by itself.
     profile = image.info.get("icc_profile")
-
     image = opaque_8_bit(image)
-    side = min(width, height) * preprocessing.size / preprocessing.resize
-    left, top = (width - side) / 2, (height - side) / 2
-    if image.size != (preprocessing.size,) * 2:
-        resample = Image.Resampling[preprocessing.interpolation.upper()]
-        box = (left, top, width - left, height - top)
-        image = image.resize((preprocessing.size,) * 2, resample, box, reducing_gap=3.0)
-    # The crop is central and square, so it can be turned last, when it is small.
     if turn is not None:
         image = image.transpose(turn)
+    if image.size != (preprocessing.size,) * 2:
+        resample = Image.Resampling[preprocessing.interpolation.upper()]
+        box = preprocessing.crop_box(*image.size)
+        if drafted:  # Round as the full decode would, not on the reduced size.
+            scale = drafted[1][2] / full_size[0]
+            left, top, right, bottom = preprocessing.crop_box(
+                *full_size[:: -1 if turn in _SIDEWAYS else 1]
+            )
+            box = left * scale, top * scale, right * scale, bottom * scale
+        image = image.resize((preprocessing.size,) * 2, resample, box, reducing_gap=3.0)
     return np.asarray(to_srgb(image, profile))
 
 

@@ -27,6 +27,16 @@ class Preprocessing:
         if not 0 < self.size <= self.resize <= MAX_SIZE or self.interpolation not in INTERPOLATIONS:
             raise AdbicError(f"impossible preprocessing: {self}")
 
+    def crop_box(self, width: int, height: int) -> tuple[float, float, float, float]:
+        """The part of the image that is kept, rounded as torchvision's Resize and CenterCrop do."""
+        spans = []
+        for side in (width, height):
+            scaled = self.resize * side // min(width, height)
+            start = round((scaled - self.size) / 2)
+            spans.append((start * side / scaled, (start + self.size) * side / scaled))
+        (left, right), (top, bottom) = spans
+        return left, top, right, bottom
+
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Preprocessing":
         return cls(**{**stored, "mean": tuple(stored["mean"]), "std": tuple(stored["std"])})

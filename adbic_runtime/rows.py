@@ -4,6 +4,7 @@ import csv
 import json
 import re
 from collections.abc import Callable
+from functools import cache
 from typing import IO
 
 from adbic_runtime.prediction import Prediction
@@ -15,6 +16,7 @@ Writer = Callable[[Row], object]
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r\n]")
 
 
+@cache
 def column_names(top_k: int) -> list[str]:
     later = [f"{name}_{rank}" for rank in range(2, top_k + 1) for name in ("label", "confidence")]
     return ["path", "label", "confidence", "error", *later]

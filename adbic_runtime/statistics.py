@@ -10,6 +10,9 @@ from adbic_runtime.readout import Readout, unit_length
 # The covariance is shrunk toward a sphere, which counts as this many images for each feature.
 PRIOR_IMAGES = 0.5
 LEAST_SHRINKAGE = 0.001
+# Unseen images scatter more than the training images did, and carried means are inexact.
+# This value calibrates confidence on reference data; it changes no answer.
+TEMPERATURE = 2.3
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,7 @@ class Statistics:
     lengths: Array  # classes: the mean length of a feature before it is normalised
 
     def discriminant(self) -> Readout:
-        """The linear discriminant: w = inverse(C) m and b = -w.m / 2, with equal priors."""
+        """The linear discriminant: w = inverse(C) m and b = -w.m / 2, over a temperature."""
         covariance = self.covariance.astype(np.float64)
         width, freedom = len(covariance), self.counts.sum() - len(self.counts)
         shrinkage = max(LEAST_SHRINKAGE, PRIOR_IMAGES * width / (PRIOR_IMAGES * width + freedom))
@@ -29,7 +32,7 @@ class Statistics:
         shrunk = (1 - shrinkage) * covariance + shrinkage * variance * np.eye(width)
         # Measured from the middle, scores are small numbers; every answer stays the same.
         middle = self.means.mean(0)
-        weight = np.linalg.solve(shrunk, (self.means - middle).T).T
+        weight = np.linalg.solve(shrunk, (self.means - middle).T).T / TEMPERATURE
         bias = -0.5 * (weight * (self.means + middle)).sum(1)
         return Readout(weight.astype(np.float32), bias.astype(np.float32), normalize=True)
 

@@ -21,13 +21,15 @@ class Network(nn.Module):
         self.backbone_name, self.head_name, self.preprocessing = backbone, head, preprocessing
         self.backbone, features = build_backbone(backbone, head == "cosine", pretrained)
         self.head = HEADS[head](features)
-        mean, std = 255 * torch.tensor([preprocessing.mean, preprocessing.std])[..., None, None]
+        # Tiled along a row of pixels: broadcasting over three channels is many times slower.
+        rule = torch.tensor([preprocessing.mean, preprocessing.std])
+        mean, std = 255 * rule.repeat(1, preprocessing.size)
         self.register_buffer("mean", mean.clone(), persistent=False)
         self.register_buffer("scale", 1 / std, persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
         """uint8 N x H x W x 3 to N x features."""
-        features: Tensor = self.backbone(
-            (images.permute(0, 3, 1, 2).float() - self.mean) * self.scale
-        )
+        size = self.preprocessing.size
+        rows = (images.reshape(-1, size, size * 3).float() - self.mean) * self.scale
+        features: Tensor = self.backbone(rows.reshape(-1, size, size, 3).permute(0, 3, 1, 2))
         return features

@@ -58,3 +58,12 @@ def test_one_classifier_serves_many_threads(work):
 def test_a_missing_provider_is_not_quietly_replaced(work):
     with pytest.raises(AdbicError, match="no provider Imaginary"):
         Classifier(work / "lucir1.onnx", providers=["Imaginary"])
+
+
+@pytest.mark.parametrize("replacement", [b"", "lucir2.onnx"])
+def test_a_loaded_model_outlives_its_file(work, tmp_path, replacement):
+    path = tmp_path / "m.onnx"
+    path.write_bytes((work / "lucir1.onnx").read_bytes())
+    model = Classifier(path, threads=2)
+    path.write_bytes(replacement and (work / replacement).read_bytes())
+    assert model.predict(work / "test/red/0.png").scores.shape == (3,)
