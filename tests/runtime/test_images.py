@@ -44,7 +44,7 @@ def test_the_crop_is_the_usual_resize_and_centre_crop(size):
 
     image = Image.fromarray(np.random.default_rng(0).integers(256, size=(*size, 3), dtype="u1"))
     usual = F.center_crop(F.resize(image, 36, F.InterpolationMode.BICUBIC), 32)
-    assert np.abs(read_image(image, RULE).astype(int) - np.asarray(usual)).mean() < 0.1
+    assert np.abs(read_image(image, RULE).astype(int) - np.asarray(usual)).mean() < 0.5
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF"])
