@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from adbic_runtime.errors import AdbicError, ImageError, StrPath, reading
-from adbic_runtime.files import Array
+from adbic_runtime.files import Array, refuse_checkpoint
 from adbic_runtime.folders import find_images
 from adbic_runtime.images import ImageSource, read_image
 from adbic_runtime.metrics import softmax
@@ -46,9 +46,10 @@ class Classifier:
             raise AdbicError(f"threads must be 1 or more, not {threads}")
         self.path = os.fspath(model)
         self.threads = threads or usable_cores()
-        self._providers = list(providers or [CPU])
+        self._providers = [providers] if isinstance(providers, str) else list(providers or [CPU])
         self._on_cpu = self._providers == [CPU]
         with reading(model, "an ONNX model"):
+            refuse_checkpoint(model)
             self._file, self._version = os.path.abspath(model), _version_of(model)
             narrow_threads = 1 if self._on_cpu else self.threads
             self._narrow = open_session(self._file, narrow_threads, self._providers)
@@ -95,18 +96,19 @@ class Classifier:
         return self._prediction(path, scores[0], probabilities[0])
 
     def predict_many(self, images: Iterable[ImageSource] | StrPath) -> Iterator[Prediction]:
-        """Stream a prediction for each image, or each in a folder, in order.
+        """Stream a prediction for each image, in order. A folder stands for its images.
 
         An unreadable image gets a prediction with `error` set.
         """
-        if isinstance(images, bytes | Image.Image):
+        one_array = (
+            isinstance(images, np.ndarray) and images.dtype.kind in "fiub" and images.ndim < 4
+        )
+        if one_array or isinstance(images, bytes | Image.Image):
             raise AdbicError("predict_many takes several images; use predict for one")
-        sources = find_images([images]) if isinstance(images, str | os.PathLike) else images
-        # A camera loop may refill one array while its last frame still waits in the queue.
-        detached = (each.copy() if isinstance(each, np.ndarray) else each for each in sources)
+        sources = _settled([images] if isinstance(images, str | os.PathLike) else images)
         batch = max(1, CPU_BATCH_PIXELS // self.info.preprocessing.size**2)
         batch = batch if self._on_cpu else ACCELERATOR_BATCH
-        return map_batches(self._predict_batch, detached, batch, self.threads)
+        return map_batches(self._predict_batch, sources, batch, self.threads)
 
     def _open_wide(self) -> Any:
         """One image is fastest on all threads; many are fastest on a thread each."""
@@ -146,6 +148,18 @@ class Classifier:
     def _prediction(self, path: str | None, scores: Array, probabilities: Array) -> Prediction:
         best, names = scores.argmax(), self.info.class_names
         return Prediction(path, names[best], probabilities.item(best), scores, probabilities, names)
+
+
+def _settled(images: Iterable[ImageSource]) -> Iterator[ImageSource]:
+    """Expand folders, and copy images in memory: the caller may reuse one while it is queued."""
+    for image in images:
+        if isinstance(image, str | os.PathLike) and os.path.isdir(image):
+            yield from find_images([image])
+            continue
+        if isinstance(image, np.ndarray | Image.Image):
+            with suppress(Exception):  # The reader meets the same fault, and reports it.
+                image = image.copy()
+        yield image
 
 
 def _version_of(path: StrPath) -> tuple[int, int, int]:

@@ -67,7 +67,7 @@ def execute(command: click.Command, args: list[str] | None = None, extra: str = 
     except MemoryError:
         say("error: not enough memory")
     except OSError as error:
-        say(f"error: {error.filename or 'cannot write'}: {error.strerror or error}")
+        say(f"error: {error.filename or 'standard output'}: {error.strerror or error}")
         _drop_stdout()
     else:
         return 0
@@ -82,6 +82,8 @@ def _drop_stdout() -> None:
 
 def main(command: click.Command = adbic, extra: str = "train") -> NoReturn:
     # A polite kill unwinds like Ctrl-C, so that no partial file is left behind.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for name in {"SIGTERM", "SIGHUP"} & vars(signal).keys():
+        if signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:  # nohup keeps its say.
+            signal.signal(getattr(signal, name), signal.default_int_handler)
     warnings.filterwarnings("ignore", module="PIL")  # A bad image gets its own message.
     sys.exit(execute(command, extra=extra))

@@ -5,7 +5,7 @@ import os
 import stat
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -47,15 +47,37 @@ def atomic_write(path: StrPath, mode: str = "wb", **options: Any) -> Iterator[IO
             partial.unlink()
 
 
-def check_writable(out: Path, *inputs: StrPath | None) -> None:
+def zip_entries(path: StrPath) -> list[str]:
+    """The names inside a checkpoint or .npz; none for anything else."""
+    with suppress(Exception):
+        if os.path.isfile(path):
+            with zipfile.ZipFile(path) as archive:
+                return archive.namelist()
+    return []
+
+
+def is_checkpoint(path: StrPath) -> bool:
+    return any(entry.endswith("/data.pkl") for entry in zip_entries(path))
+
+
+def refuse_checkpoint(path: StrPath) -> None:
+    if is_checkpoint(path):
+        raise AdbicError("is a checkpoint; make a model of it with adbic-export")
+
+
+def check_writable(out: Path, *inputs: StrPath | None, checkpoint: bool = False) -> None:
     """Fail before long work, not after it. `inputs` are files that `out` must not replace."""
     if out.is_dir():
         raise AdbicError(f"{out}: is a folder, not a file")
     if any(source and Path(source).resolve() == out.resolve() for source in inputs):
         raise AdbicError(f"{out}: is also an input; choose another --out")
+    if not checkpoint and is_checkpoint(out):
+        raise AdbicError(f"{out}: is a checkpoint, which would be lost; choose another --out")
+    if (nearest := next(each for each in out.absolute().parents if each.exists())).is_file():
+        raise AdbicError(f"{out}: {nearest} is not a folder")
     out.parent.mkdir(parents=True, exist_ok=True)
-    if not os.access(out.parent, os.W_OK):
-        raise AdbicError(f"{out}: cannot write in its folder")
+    if not os.access(out if out.exists() else out.parent, os.W_OK):
+        raise AdbicError(f"{out}: cannot write: Permission denied")
 
 
 def write_npz(path: StrPath, arrays: Mapping[str, Array], metadata: Mapping[str, Any]) -> None:
@@ -66,6 +88,7 @@ def write_npz(path: StrPath, arrays: Mapping[str, Array], metadata: Mapping[str,
 
 def read_npz(path: StrPath) -> tuple[dict[str, Array], dict[str, Any]]:
     """Return arrays and metadata. Call it inside `errors.reading`."""
+    refuse_checkpoint(path)
     with zipfile.ZipFile(path) as archive:
         if sum(entry.file_size for entry in archive.infolist()) > MAX_NPZ_BYTES:
             raise AdbicError(f"unpacks to more than the limit of {MAX_NPZ_BYTES >> 30} GiB")

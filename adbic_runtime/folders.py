@@ -65,7 +65,7 @@ def _listed_name(entry: os.DirEntry[str]) -> str | None:
 def class_folders(root: StrPath) -> dict[str, list[str]]:
     """The image paths of each class in a folder of class folders, by sorted class name."""
     if not os.path.isdir(root):
-        raise AdbicError(f"{root}: no such folder")
+        raise AdbicError(f"{root}: {'not a' if os.path.exists(root) else 'no such'} folder")
     classes: dict[str, list[str]] = {}
     for folder in Path(root).iterdir():
         if folder.is_dir() and not _is_clutter(folder.name):
@@ -78,4 +78,11 @@ def class_folders(root: StrPath) -> dict[str, list[str]]:
                 raise AdbicError(f"{folder}: class folder holds no images")
     if not classes:
         raise AdbicError(f"{root}: holds no class folders; put each class's images in its own")
+    splits = classes.keys() <= {"train", "test", "val", "valid", "validation"}
+    if (
+        splits
+        and "train" in classes
+        and any(each.is_dir() for each in Path(root, "train").iterdir())
+    ):
+        raise AdbicError(f"{root}: holds splits, not classes; did you mean {Path(root, 'train')}?")
     return dict(sorted(classes.items()))

@@ -64,7 +64,9 @@ def read_image(source: ImageSource, preprocessing: Preprocessing) -> Array:
     except MemoryError as error:
         raise ImageError("not enough memory to decode it") from error
     except Exception as error:  # Decoders raise many kinds on damaged files.
-        cause = getattr(error, "strerror", None) or f"cut off or damaged: {error}"
+        cause = (
+            getattr(error, "strerror", None) or f"cut off, damaged or too large to decode: {error}"
+        )
         raise ImageError(cause) from error
 
 
@@ -95,7 +97,7 @@ def _open(stream: IO[bytes]) -> Image.Image:
         raise ImageError("empty file")
     if start[4:] in (b"ftypheic", b"ftypheix", b"ftypmif1") and "HEIF" not in _formats():
         raise ImageError("HEIC needs an extra: pip install '.[heic]' in adbic's folder")
-    raise ImageError(f"not a readable {', '.join(FORMATS)} or HEIC image")
+    raise ImageError(f"cut off, damaged, or not {', '.join(FORMATS)} or HEIC")
 
 
 def _from_array(array: Array) -> Image.Image:

@@ -1,7 +1,6 @@
 """adbic inspect"""
 
 import json
-import zipfile
 from dataclasses import asdict
 from pathlib import Path
 from pkgutil import resolve_name
@@ -12,7 +11,8 @@ import click
 from adbic_runtime.classifier import Classifier
 from adbic_runtime.cli import registered
 from adbic_runtime.commands.options import json_option
-from adbic_runtime.errors import reading
+from adbic_runtime.errors import AdbicError
+from adbic_runtime.files import is_checkpoint, zip_entries
 from adbic_runtime.scores import Scores
 from adbic_runtime.table import Table
 from adbic_runtime.terminal import columns
@@ -31,18 +31,13 @@ def inspect(file: str, as_json: bool) -> None:
 
 
 def describe(file: str) -> dict[str, Any]:
-    path, entries = Path(file), []
-    if path.is_file():
-        with reading(file, "a model, checkpoint, table or scores file"):
-            with path.open("rb") as stream:
-                is_zip = stream.read(2) == b"PK"
-            if is_zip:
-                with zipfile.ZipFile(path) as archive:
-                    entries = archive.namelist()
-        if not is_zip:
-            info = Classifier(path, threads=1).info
-            return {"kind": "model", "states": len(info.group_sizes), **asdict(info)}
-    if any(entry.endswith("/data.pkl") for entry in entries):
+    path, entries = Path(file), zip_entries(file)
+    if path.is_file() and not entries:
+        if path.suffix not in ("", ".onnx"):
+            raise AdbicError(f"{file}: not a model, checkpoint, table or scores, or cut off")
+        info = Classifier(path, threads=1).info
+        return {"kind": "model", "states": len(info.group_sizes), **asdict(info)}
+    if is_checkpoint(path):
         facts: dict[str, Any] = resolve_name(registered("adbic.inspectors")["checkpoint"])(path)
         return facts
     if path.is_dir() or "scores_1.npy" in entries:

@@ -13,7 +13,7 @@ from adbic_runtime import rows
 from adbic_runtime.classifier import Classifier
 from adbic_runtime.commands.options import PATH, params_option, threads_option
 from adbic_runtime.errors import AdbicError
-from adbic_runtime.files import atomic_write
+from adbic_runtime.files import atomic_write, check_writable
 from adbic_runtime.folders import find_images
 from adbic_runtime.terminal import printable, progress, say
 
@@ -38,6 +38,8 @@ def predict(
     """Classify image files, and the images under folders."""
     if out and out.suffix.lower() not in (".csv", ".jsonl"):
         raise AdbicError(f"{out}: --out must end in .csv or .jsonl")
+    if out:
+        check_writable(out, model)
     classifier = Classifier(model, params, threads=threads, providers=providers)
     images = find_images(paths)
     if (first := next(images, None)) is None:

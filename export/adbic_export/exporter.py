@@ -66,5 +66,7 @@ def _review(checkpoint: Checkpoint, name: object, table: Table) -> None:
     table.check_fits(name, checkpoint.method, len(checkpoint.groups))
     if differences := corrections.unlike_references(checkpoint, table):
         say(f"note: this model is unlike the references of {table.name}: {'; '.join(differences)}")
-    if checkpoint.statistics and len(checkpoint.groups) > 1:
+    if len(checkpoint.groups) == 1:
+        say("note: this model is at state 1, which a table leaves as it is")
+    elif checkpoint.statistics:
         say(corrections.estimate_effect(checkpoint, table))

@@ -82,6 +82,7 @@ def test_wrong_requests_are_refused(work, tmp_path):
     model, table = shutil.copy(work / "ft2.pt", tmp_path), work / "table.npz"
     export = "export", "--model", model
     refused(*export, "--out", model, says=["ft2.pt", "also an input"])
+    refused("export", "--model", work / "ft1.pt", "--out", model, says=["ft2.pt", "would be lost"])
     refused(*export, "--params", table, "--correction", "realign", says=["--params"])
     Table(np.ones(4), {"method": "lucir"}).save(tmp_path / "t.npz")
     refused(*export, "--params", tmp_path / "t.npz", says=["ft2.pt", "t.npz was made for lucir"])

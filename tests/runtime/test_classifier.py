@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageSequence
 
 from adbic_runtime import AdbicError, Classifier, ImageError, Table, find_images
 from support import OLD
@@ -67,3 +67,25 @@ def test_a_loaded_model_outlives_its_file(work, tmp_path, replacement):
     model = Classifier(path, threads=2)
     path.write_bytes(replacement and (work / replacement).read_bytes())
     assert model.predict(work / "test/red/0.png").scores.shape == (3,)
+
+
+def test_pages_of_one_file_and_images_that_get_closed_keep_their_answers(work, tmp_path):
+    def opened():
+        for name in OLD:
+            with Image.open(work / "test" / name / "0.png") as image:
+                yield image
+
+    first, *rest = (image.copy() for image in opened())
+    first.save(tmp_path / "pages.tif", save_all=True, append_images=rest)
+    model = Classifier(work / "lucir1.onnx")
+    for images in (opened(), ImageSequence.Iterator(Image.open(tmp_path / "pages.tif"))):
+        assert [each.label for each in model.predict_many(images)] == OLD
+
+
+def test_predict_many_takes_folders_and_stacks_but_not_one_array(work):
+    model, red = Classifier(work / "lucir1.onnx"), np.asarray(Image.open(work / "test/red/0.png"))
+    folders = [work / "test/red", work / "test/blue"]
+    assert [each.label for each in model.predict_many(folders)] == ["red"] * 4 + ["blue"] * 4
+    assert [each.label for each in model.predict_many(np.stack([red] * 2))] == ["red"] * 2
+    with pytest.raises(AdbicError, match="use predict for one"):
+        model.predict_many(red)

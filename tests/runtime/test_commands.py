@@ -91,7 +91,7 @@ def test_foreign_and_newer_models_are_refused(work, tmp_path):
         onnx.helper.set_model_props(model, metadata)
         onnx.save(model, tmp_path / "m.onnx")
         refused("predict", tmp_path / "m.onnx", work / "test", says=["m.onnx", cause])
-    refused("predict", work / "ft2.pt", work / "test", says=["ft2.pt", "not an ONNX model"])
+    refused("predict", work / "ft2.pt", work / "test", says=["ft2.pt", "is a checkpoint"])
 
 
 def test_inspect_tells_files_apart(work):
@@ -139,11 +139,11 @@ def test_a_closed_pipe_ends_quietly(work):
 def test_a_full_disk_is_one_line(work):
     with open("/dev/full", "w") as full:
         child = process("predict", work / "lucir2.onnx", work / "test", stdout=full)
-    assert child.communicate()[1] == "error: cannot write: No space left on device\n"
+    assert child.communicate()[1] == "error: standard output: No space left on device\n"
     assert child.returncode == 2
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interrupt_leaves_the_old_output_and_nothing_else(work, tmp_path, how):
     (tmp_path / "images").mkdir()
     for index in range(5000):

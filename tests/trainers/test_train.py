@@ -70,3 +70,17 @@ def test_augmentation_shifts_and_mirrors_and_nothing_else(flip):
     allowed = shifts + [each[:, ::-1] for each in shifts] * flip
     batch = augment(torch.tensor(np.stack([image] * 300)), np.random.default_rng(0), flip)
     assert {each.numpy().tobytes() for each in batch} == {each.tobytes() for each in allowed}
+
+
+def test_forgetting_from_does_not_lose_a_checkpoints_classes(work, tmp_path):
+    model = shutil.copy(work / "ft2.pt", tmp_path)
+    command = "train", write_classes(tmp_path / "n", ["pink", "red"], 2), "--out", model
+    refused(*command, says=["ft2.pt", "such as blue, that would be lost"])
+    adbic(*command, "--overwrite", "--epochs", 1)
+    assert adbic("inspect", model, "--json").json["class_names"] == ["pink", "red"]
+
+
+def test_a_data_sets_splits_are_not_taken_for_classes(dataset, tmp_path):
+    refused(
+        "train", dataset, "--out", tmp_path / "m.pt", says=[f"did you mean {dataset / 'train'}"]
+    )

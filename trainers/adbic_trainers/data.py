@@ -1,5 +1,6 @@
 """Labelled images, decoded once into an unnamed temporary file and streamed from there."""
 
+import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -64,6 +65,9 @@ def decoded(
             return f"{path}: {error}"
 
     results = map_batches(lambda batch: list(map(read, batch)), paths, 32, torch.get_num_threads())
+    needed = len(paths) * preprocessing.size**2 * 3
+    if needed > shutil.disk_usage(scratch).free:
+        raise AdbicError(f"{scratch}: needs {needed / 1e6:.1f} MB free for the decoded images")
     with tempfile.TemporaryFile(dir=scratch) as store:
         faults = []
         for result in progress(results, total=len(paths), desc="reading", unit=" images"):
