@@ -20,8 +20,9 @@ from adbic_runtime.prediction import Prediction
 from adbic_runtime.sessions import CPU, Provider, open_session
 from adbic_runtime.table import Table
 
-# Pixels a batch. On a CPU, one 224-pixel image fills the cache; small ones share a call's cost.
+# A batch shares the cost of a call and of fetching weights; past this, only memory grows.
 CPU_BATCH_PIXELS = 32 * 32**2
+LEAST_BATCH = 3
 ACCELERATOR_BATCH = 32
 THUMBNAIL_BYTES = 4096
 
@@ -106,7 +107,7 @@ class Classifier:
         if one_array or isinstance(images, bytes | Image.Image):
             raise AdbicError("predict_many takes several images; use predict for one")
         sources = _settled([images] if isinstance(images, str | os.PathLike) else images)
-        batch = max(1, CPU_BATCH_PIXELS // self.info.preprocessing.size**2)
+        batch = max(LEAST_BATCH, CPU_BATCH_PIXELS // self.info.preprocessing.size**2)
         batch = batch if self._on_cpu else ACCELERATOR_BATCH
         return map_batches(self._predict_batch, sources, batch, self.threads)
 

@@ -69,33 +69,37 @@ def timed(arguments: list[object], out: Path) -> tuple[float, float]:
     return time.perf_counter() - start, int(usage.read_text()) / 1024
 
 
-def top1(answers: Path, model: Path) -> float:
-    """A thumbnail's class is its source's folder; a photo's is the number that starts its name."""
-    names, hits = Classifier(model, threads=1).class_names, []
+def read_answers(answers: Path, model: Path) -> tuple[np.ndarray, np.ndarray]:
+    """Answers and true classes: a thumbnail's source folder, or the number in a photo's name."""
+    names, given, true = Classifier(model, threads=1).class_names, [], []
     with answers.open() as stream:
         for row in csv.DictReader(stream):
             path = Path(row["path"])
-            truth = (
-                path.resolve().parent.name if path.suffix == ".png" else names[int(path.name[:5])]
-            )
-            hits.append((row.get("label") or names[int(row["index"])]) == truth)
-    return 100 * float(np.mean(hits))
+            given.append(row.get("label") or names[int(row["index"])])
+            thumbnail = path.suffix == ".png"
+            true.append(path.resolve().parent.name if thumbnail else names[int(path.name[:5])])
+    return np.array(given), np.array(true)
 
 
 def compare(case: str, work: Path, repeats: int) -> str:
     folder, out = work / case, work / "answers.csv"
     entries = [entry.split(":") for entry in CASES[case].split()]
     runs: list[list[tuple[float, ...]]] = [[] for _ in entries]
-    for _ in range(repeats + 6 * (case == "one")):
+    first = None
+    for _ in range(repeats + 4 * (case == "one")):
         for results, (runner, name) in zip(runs, entries, strict=True):
             model = work / f"{name}.onnx"
-            results.append((*timed(command(runner, model, folder), out), top1(out, model)))
+            usage = timed(command(runner, model, folder), out)
+            given, true = read_answers(out, model)
+            first = given if first is None else first
+            results.append((*usage, 100 * (given == true).mean(), 100 * (given == first).mean()))
     medians, count = [np.median(each, 0).tolist() for each in runs], len(os.listdir(folder))
     rows = [
-        (*entry, seconds, count / seconds, medians[0][0] / seconds, accuracy, megabytes)
-        for entry, (seconds, megabytes, accuracy) in zip(entries, medians, strict=True)
+        (*entry, seconds, count / seconds, medians[0][0] / seconds, *rest)
+        for entry, (seconds, *rest) in zip(entries, medians, strict=True)
     ]
-    return columns([(case, "model", "seconds", "images/s", "ratio", "top-1", "peak MB"), *rows])
+    header = case, "model", "seconds", "images/s", "ratio", "peak MB", "top-1", "same answer"
+    return columns([header, *rows])
 
 
 def milliseconds(calls: list[Callable[[], object]], rounds: int, each: int) -> list[float]:

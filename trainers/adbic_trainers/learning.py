@@ -10,7 +10,7 @@ from adbic_models.backbones import preprocessing_of
 from adbic_models.checkpoint import Checkpoint
 from adbic_models.network import Network
 from adbic_trainers.data import Images
-from adbic_trainers.loop import device, features_of, optimise
+from adbic_trainers.loop import device, features_of, keep_freed_memory, optimise
 from adbic_trainers.methods import method_class
 from adbic_trainers.methods.base import State
 from adbic_trainers.recipes import RECIPES
@@ -25,6 +25,7 @@ def learn_state(
     rng = np.random.default_rng([settings.seed, len(groups)])
     torch.manual_seed(int(rng.integers(2**63)))
     torch.backends.cudnn.deterministic = True
+    keep_freed_memory()
     kind = method_class(settings.method)
     if kind.needs_old_images:
         previous = None

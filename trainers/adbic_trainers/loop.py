@@ -1,6 +1,8 @@
 """The one training loop, and the pass that computes features."""
 
+import ctypes
 import math
+import platform
 from collections.abc import Callable
 
 import numpy as np
@@ -28,6 +30,15 @@ def uses_bf16(precision: str) -> bool:
     if torch.cuda.is_available():
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def keep_freed_memory() -> None:
+    """glibc returns each step's buffers to the system; faulting them back in costs a sixth."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(trim_threshold, 2**30)
+        mallopt(mmap_threshold, 2**25)
 
 
 def optimise(
