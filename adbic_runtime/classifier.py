@@ -25,6 +25,7 @@ CPU_BATCH_PIXELS = 32 * 32**2
 LEAST_BATCH = 3
 ACCELERATOR_BATCH = 32
 THUMBNAIL_BYTES = 4096
+UNKNOWN = "unknown"
 
 
 class Classifier:
@@ -32,7 +33,7 @@ class Classifier:
 
     `params` is a table, its path or a shipped table's name, for a model exported without a
     correction. `threads` defaults to the cores that the process may use. `providers` are
-    onnxruntime's execution providers.
+    onnxruntime's execution providers. An answer under `min_confidence` is labelled "unknown".
     """
 
     def __init__(
@@ -42,10 +43,13 @@ class Classifier:
         *,
         threads: int | None = None,
         providers: Sequence[Provider] | None = None,
+        min_confidence: float = 0.0,
     ) -> None:
         if threads is not None and threads < 1:
             raise AdbicError(f"threads must be 1 or more, not {threads}")
-        self.path = os.fspath(model)
+        if not 0 <= min_confidence <= 1:
+            raise AdbicError(f"min_confidence must lie between 0 and 1, not {min_confidence}")
+        self.path, self.min_confidence = os.fspath(model), min_confidence
         self.threads = threads or usable_cores()
         self._providers = [providers] if isinstance(providers, str) else list(providers or [CPU])
         self._on_cpu = self._providers == [CPU]
@@ -148,7 +152,9 @@ class Classifier:
 
     def _prediction(self, path: str | None, scores: Array, probabilities: Array) -> Prediction:
         best, names = scores.argmax(), self.info.class_names
-        return Prediction(path, names[best], probabilities.item(best), scores, probabilities, names)
+        confidence = probabilities.item(best)
+        label = UNKNOWN if confidence < self.min_confidence else names[best]
+        return Prediction(path, label, confidence, scores, probabilities, names)
 
 
 def _settled(images: Iterable[ImageSource]) -> Iterator[ImageSource]:

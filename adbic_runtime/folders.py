@@ -62,6 +62,11 @@ def _listed_name(entry: os.DirEntry[str]) -> str | None:
     return entry.name if entry.is_file() else None  # Opening a pipe would hang.
 
 
+def class_name(text: str) -> str:
+    """macOS stores accents decomposed; the class is the same class."""
+    return unicodedata.normalize("NFC", text)
+
+
 def class_folders(root: StrPath) -> dict[str, list[str]]:
     """The image paths of each class in a folder of class folders, by sorted class name."""
     if not os.path.isdir(root):
@@ -71,8 +76,7 @@ def class_folders(root: StrPath) -> dict[str, list[str]]:
         if folder.is_dir() and not _is_clutter(folder.name):
             if Path(root).resolve().is_relative_to(folder.resolve()):
                 continue
-            # macOS stores accents decomposed; the class is the same class.
-            name = unicodedata.normalize("NFC", folder.name)
+            name = class_name(folder.name)
             classes.setdefault(name, []).extend(find_images([folder]))
             if not classes[name]:
                 raise AdbicError(f"{folder}: class folder holds no images")

@@ -70,11 +70,15 @@ def read_image(source: ImageSource, preprocessing: Preprocessing) -> Array:
         raise ImageError(cause) from error
 
 
-def looks_like_image(path: StrPath) -> bool:
-    """Whether a file starts as an image does, whatever its name."""
+def shorter_side(path: StrPath) -> int:
+    """From the header alone. It is 0 for a file that does not start as an image does."""
     with suppress(Exception), open(path, "rb") as stream:
-        return _open(stream) is not None
-    return False
+        return min(_open(stream).size)
+    return 0
+
+
+def looks_like_image(path: StrPath) -> bool:
+    return shorter_side(path) > 0
 
 
 @cache

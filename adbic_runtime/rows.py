@@ -49,7 +49,7 @@ def _csv_cell(value: str | float | None) -> str:
 
 def table_writer(stream: IO[str], top_k: int, label_width: int) -> Writer:
     """Paths come last, since their widths are not known while streaming."""
-    width = max(label_width, len("label"))
+    width = max(label_width, len("unknown"))
     stream.write(f"{'label':{width}}  confidence  " * top_k + "path\n")
 
     def write(row: Row) -> None:

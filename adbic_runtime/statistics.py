@@ -1,6 +1,6 @@
 """What a model remembers of its classes instead of images: Gaussians over unit-length features."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,6 +21,12 @@ class Statistics:
     means: Array  # classes x features
     covariance: Array  # features x features, pooled over classes
     lengths: Array  # classes: the mean length of a feature before it is normalised
+    temperature: float = TEMPERATURE
+
+    def of_classes(self, chosen: Array) -> "Statistics":
+        """The pooled covariance stays as it is."""
+        counts, means, lengths = self.counts[chosen], self.means[chosen], self.lengths[chosen]
+        return replace(self, counts=counts, means=means, lengths=lengths)
 
     def discriminant(self) -> Readout:
         """The linear discriminant: w = inverse(C) m and b = -w.m / 2, over a temperature."""
@@ -32,7 +38,7 @@ class Statistics:
         shrunk = (1 - shrinkage) * covariance + shrinkage * variance * np.eye(width)
         # Measured from the middle, scores are small numbers; every answer stays the same.
         middle = self.means.mean(0)
-        weight = np.linalg.solve(shrunk, (self.means - middle).T).T / TEMPERATURE
+        weight = np.linalg.solve(shrunk, (self.means - middle).T).T / self.temperature
         bias = -0.5 * (weight * (self.means + middle)).sum(1)
         return Readout(weight.astype(np.float32), bias.astype(np.float32), normalize=True)
 

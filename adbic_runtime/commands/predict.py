@@ -24,6 +24,12 @@ from adbic_runtime.terminal import printable, progress, say
 @params_option
 @click.option("--top-k", type=click.IntRange(1), default=1, help="Classes to give for each image.")
 @click.option("--out", type=PATH, help="A .csv or .jsonl file. Default: stdout.")
+@click.option(
+    "--min-confidence",
+    type=click.FloatRange(0, 1),
+    default=0.0,
+    help='Label an image "unknown" where the confidence is lower.',
+)
 @threads_option
 @click.option("--provider", "providers", multiple=True, help="An onnxruntime execution provider.")
 def predict(
@@ -32,6 +38,7 @@ def predict(
     params: str | None,
     top_k: int,
     out: Path | None,
+    min_confidence: float,
     threads: int | None,
     providers: tuple[str, ...],
 ) -> None:
@@ -40,7 +47,9 @@ def predict(
         raise AdbicError(f"{out}: --out must end in .csv or .jsonl")
     if out:
         check_writable(out, model)
-    classifier = Classifier(model, params, threads=threads, providers=providers)
+    classifier = Classifier(
+        model, params, threads=threads, providers=providers, min_confidence=min_confidence
+    )
     images = find_images(paths)
     if (first := next(images, None)) is None:
         raise AdbicError(f"{', '.join(paths)}: no images found")

@@ -14,6 +14,7 @@ from adbic_runtime.table import Table
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
 @click.option("--model", type=PATH, help="A checkpoint.")
 @click.option("--backbone", help="Instead of --model: a timm model, with its own ImageNet head.")
+@click.option("--weights", metavar="FILE", help="With --backbone: its weights, not downloaded.")
 @params_option
 @click.option("--out", type=PATH, help="Default: the model's name with .onnx.")
 @click.option(
@@ -27,6 +28,7 @@ from adbic_runtime.table import Table
 def export(
     model: Path | None,
     backbone: str | None,
+    weights: str | None,
     params: str | None,
     out: Path | None,
     correction: str,
@@ -34,8 +36,8 @@ def export(
     int8: Path | None,
 ) -> None:
     """Write one ONNX file, with the correction folded in."""
-    if bool(model) == bool(backbone):
-        raise AdbicError("give either --model or --backbone")
+    if bool(model) == bool(backbone) or (model and weights):
+        raise AdbicError("give either --model, or --backbone with or without --weights")
     if save_table and correction != "table":
         raise AdbicError("--save-table needs --correction table")
     out = out or (model.parent / f"{model.stem}.onnx" if model else Path(f"{backbone}.onnx"))
@@ -48,7 +50,7 @@ def export(
     from adbic_models.checkpoint import Checkpoint
     from adbic_models.imagenet import imagenet_checkpoint
 
-    checkpoint = Checkpoint.load(model) if model else imagenet_checkpoint(str(backbone))
+    checkpoint = Checkpoint.load(model) if model else imagenet_checkpoint(str(backbone), weights)
     folded = export_checkpoint(checkpoint, model or backbone, out, correction, table, int8)
     if folded and save_table:
         folded.save(save_table)

@@ -5,7 +5,7 @@ from typing import Any
 from torch import nn
 
 from adbic_models.small import SmallNet
-from adbic_runtime.errors import AdbicError
+from adbic_runtime.errors import AdbicError, reading
 from adbic_runtime.preprocessing import Preprocessing
 
 FROM_SCRATCH = {
@@ -13,19 +13,25 @@ FROM_SCRATCH = {
     "resnet18-32": Preprocessing(32, 32),
     "resnet18-224": Preprocessing(224, 256),
 }
+MAX_PRETRAINED_SIZE = 384  # Models made for more, such as DINOv2's 518, are run at 224.
 
 
 def build_backbone(
-    name: str, signed: bool = False, pretrained: bool = False
+    name: str, signed: bool = False, pretrained: bool | str = False
 ) -> tuple[nn.Module, int]:
     """A module from normalised images to features, and their number.
 
-    `signed` drops a from-scratch ResNet's last ReLU, as a cosine head wants.
+    `signed` drops a from-scratch ResNet's last ReLU, as a cosine head wants. `pretrained` is
+    True to download weights, or the path of a file that holds them.
     """
     if name == "small":
         return SmallNet(), SmallNet.num_features
     if name not in FROM_SCRATCH:
-        model = timm_model(name, pretrained, num_classes=0)
+        # The head goes after loading: asked for none, timm accepts a file that lacks any weight.
+        model = (
+            timm_model(name, pretrained) if pretrained else timm_model(name, False, num_classes=0)
+        )
+        model.reset_classifier(0)
         return model, model.head_hidden_size
     model = timm_model("resnet18.a1_in1k", pretrained=False, num_classes=0)
     if name == "resnet18-32":
@@ -39,15 +45,21 @@ def preprocessing_of(name: str) -> Preprocessing:
     if name in FROM_SCRATCH:
         return FROM_SCRATCH[name]
     config = _timm_config(name)
-    size = config.input_size[-1]
+    size = _size_of(config)
     resize = int(size / min(config.crop_pct, 1))
     return Preprocessing(size, resize, config.interpolation, tuple(config.mean), tuple(config.std))
 
 
-def timm_model(name: str, pretrained: bool, **options: Any) -> Any:
+def timm_model(name: str, pretrained: bool | str, **options: Any) -> Any:
     import timm
 
-    _timm_config(name)
+    config = _timm_config(name)
+    if config.fixed_input_size and _size_of(config) != config.input_size[-1]:
+        options["img_size"] = _size_of(config)
+    if isinstance(pretrained, str):
+        with reading(pretrained, f"weights for {name}"), open(pretrained, "rb"):
+            local = {"file": pretrained}
+            return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=local, **options)
     try:
         return timm.create_model(name, pretrained=pretrained, **options)
     except Exception as error:  # The hub's client raises many kinds.
@@ -55,8 +67,14 @@ def timm_model(name: str, pretrained: bool, **options: Any) -> Any:
             raise
         cause = str(error).strip().partition("\n")[0]
         raise AdbicError(
-            f"{name}: cannot download its weights from huggingface.co: {cause}"
+            f"{name}: cannot download its weights ({cause}). Fetch model.safetensors from "
+            f"https://huggingface.co/timm/{name} on another machine, and pass it as --weights"
         ) from error
+
+
+def _size_of(config: Any) -> int:
+    size: int = config.input_size[-1]
+    return size if size <= MAX_PRETRAINED_SIZE else 224
 
 
 def _timm_config(name: str) -> Any:

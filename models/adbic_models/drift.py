@@ -40,14 +40,27 @@ def carry(old: Statistics, before: Array, after: Array) -> Statistics:
     slope = inverse @ (source.T @ log_length / len(source))
     predicted = (old.means - source_mean) @ slope + log_length.mean()
     lengths = np.exp(predicted.clip(log_length.min(), log_length.max()))
-    return Statistics(old.counts, *(each.astype("f4") for each in (means, covariance, lengths)))
+    means, covariance, lengths = (each.astype("f4") for each in (means, covariance, lengths))
+    return Statistics(old.counts, means, covariance, lengths, old.temperature)
 
 
-def merge(old: Statistics, new: Statistics) -> Statistics:
-    share = float(old.counts.sum() / (old.counts.sum() + new.counts.sum()))
+def absorb(old: Statistics | None, features: Array, labels: Array) -> Statistics:
+    """Add images, of old classes or the next new ones, as if all had been measured at once."""
+    new, columns = measure(features, labels), np.unique(labels)
+    if old is None:
+        return new
+    extra = max(0, columns[-1] + 1 - len(old.counts))
+    counts, lengths = np.pad(old.counts, (0, extra)), np.pad(old.lengths, (0, extra))
+    means = np.pad(old.means, ((0, extra), (0, 0)))
+
+    share = new.counts / (counts[columns] + new.counts)
+    shift = new.means - means[columns]
+    # Two samples of one class also scatter about their common mean.
+    between = (shift.T * counts[columns] * share) @ shift
+    scatter = counts.sum() * old.covariance + len(labels) * new.covariance + between
+    means[columns] += share[:, None] * shift
+    lengths[columns] += share * (new.lengths - lengths[columns])
+    counts[columns] += new.counts
     return Statistics(
-        np.concatenate([old.counts, new.counts]),
-        np.concatenate([old.means, new.means]),
-        share * old.covariance + (1 - share) * new.covariance,
-        np.concatenate([old.lengths, new.lengths]),
+        counts, means, (scatter / counts.sum()).astype("f4"), lengths, old.temperature
     )

@@ -10,10 +10,10 @@ from adbic_models.network import Network
 from adbic_runtime.errors import AdbicError
 
 
-def imagenet_checkpoint(name: str) -> Checkpoint:
+def imagenet_checkpoint(name: str, weights: str | None = None) -> Checkpoint:
     from timm.data import ImageNetInfo, infer_imagenet_subset
 
-    whole = timm_model(name, pretrained=True)
+    whole = timm_model(name, pretrained=weights or True)
     head, subset = whole.get_classifier(), infer_imagenet_subset(whole)
     if not subset or not isinstance(head, nn.Linear):
         raise AdbicError(f"{name}: has no linear ImageNet head; give it classes with adbic train")

@@ -15,7 +15,7 @@ class Network(nn.Module):
     scale: Tensor
 
     def __init__(
-        self, backbone: str, head: str, preprocessing: Preprocessing, pretrained: bool = False
+        self, backbone: str, head: str, preprocessing: Preprocessing, pretrained: bool | str = False
     ) -> None:
         super().__init__()
         self.backbone_name, self.head_name, self.preprocessing = backbone, head, preprocessing

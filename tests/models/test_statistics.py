@@ -5,6 +5,8 @@ from hypothesis import strategies as st
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from adbic_models import drift
+from adbic_models.calibration import calibrated
+from adbic_runtime.metrics import Outcomes
 from adbic_runtime.readout import unit_length
 
 
@@ -23,9 +25,11 @@ def test_statistics_by_hand():
 
 
 @given(st.integers(0, 999))
-def test_merging_states_equals_measuring_at_once(seed):
+def test_absorbing_new_classes_and_more_images_equals_measuring_at_once(seed):
     features, labels = clusters(5, 7, 4, seed)
-    merged = drift.merge(*(drift.measure(features[s], labels[s]) for s in np.s_[:14, 14:]))
+    merged = None
+    for part in (np.r_[0:3, 7:10], np.r_[3:7, 14:20], np.r_[10:14], np.r_[20:35]):
+        merged = drift.absorb(merged, features[part], labels[part])
     for key, whole in vars(drift.measure(features, labels)).items():
         np.testing.assert_allclose(getattr(merged, key), whole, atol=1e-5)
 
@@ -62,3 +66,18 @@ def test_drawn_features_have_the_stored_statistics():
     again = drift.measure(*stored.draw(2000))
     np.testing.assert_allclose(again.means, stored.means, atol=0.02)
     np.testing.assert_allclose(again.lengths, stored.lengths, rtol=1e-4)
+
+
+def test_held_out_images_calibrate_an_overconfident_discriminant():
+    features, labels = clusters(40, 40, 200)
+    features += np.random.default_rng(1).normal(0, 3, features.shape).astype("f4")
+    train, held, test = (
+        np.isin(np.arange(1600) % 40, part) for part in np.split(np.arange(40), [2, 12])
+    )
+    first = drift.measure(features[train], labels[train])
+    before, after = (
+        Outcomes.of(each.discriminant()(features[test]), labels[test])
+        for each in (first, calibrated(first, features[held], labels[held]))
+    )
+    assert before.accuracy() == after.accuracy()
+    assert after.calibration_error() < 8 and before.calibration_error() > 10

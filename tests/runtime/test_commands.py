@@ -156,3 +156,11 @@ def test_an_interrupt_leaves_the_old_output_and_nothing_else(work, tmp_path, how
     child.send_signal(how)
     assert (child.communicate()[1], child.returncode) == ("interrupted\n", 130)
     assert out.read_text() == "old" and len(list(tmp_path.iterdir())) == 2
+
+
+def test_a_doubtful_image_is_unknown(work, tmp_path):
+    Table([0, 1, 0, 0]).save(tmp_path / "flat.npz")  # Every confidence is e / (3e + 2) = 0.268.
+    command = "predict", work / "ft-raw.onnx", work / "test/red/0.png", "--params"
+    for least, label in [(0.26, "blue"), (0.27, "unknown")]:
+        rows = adbic(*command, tmp_path / "flat.npz", "--min-confidence", least).out.splitlines()
+        assert rows[1].split(",")[1] == label

@@ -14,10 +14,12 @@ from torch import Tensor
 
 from adbic_runtime.errors import AdbicError, ImageError
 from adbic_runtime.files import Array
-from adbic_runtime.images import read_image
+from adbic_runtime.images import read_image, shorter_side
 from adbic_runtime.parallel import map_batches
 from adbic_runtime.preprocessing import Preprocessing
 from adbic_runtime.terminal import progress, say
+
+THUMBNAIL_SIDE = 64
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,9 @@ class Images:
         return len(self.labels)
 
     def of_classes(self, start: int, stop: int) -> "Images":
-        chosen = (self.labels >= start) & (self.labels < stop)
+        return self.where((self.labels >= start) & (self.labels < stop))
+
+    def where(self, chosen: Array) -> "Images":
         return replace(self, slots=self.slots[chosen], labels=self.labels[chosen])
 
     def pixels(self, indices: Array) -> Tensor:
@@ -80,6 +84,12 @@ def decoded(
                 say(f"error: {fault}")
             raise AdbicError(faults[-1])
         yield Images(store, preprocessing.size, np.arange(len(paths)), labels)
+
+
+def are_photos(files: Mapping[str, Sequence[str]]) -> bool:
+    """Whether most images are larger than thumbnails, judged on a few from each class."""
+    sides = [shorter_side(path) for paths in files.values() for path in paths[:5]]
+    return bool(np.median(sides) > THUMBNAIL_SIDE)
 
 
 def augment(pixels: Tensor, rng: np.random.Generator, flip: bool) -> Tensor:

@@ -59,6 +59,8 @@ _PAPER_LUCIR = Schedule(160, 0.1, milestones=(80 / 160, 120 / 160))
 _PAPER_LWF = Schedule(70, 0.01, 1e-3, milestones=(20 / 70, 30 / 70, 40 / 70, 50 / 70), decay=0.2)
 _PRETRAINED = Schedule(5, 1e-4, 0.05, 32, least_steps=20, adam=True, head_rate_factor=30)
 
+PHOTO_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
+
 RECIPES = {
     "cpu": Recipe(
         "small",
@@ -72,5 +74,5 @@ RECIPES = {
             "lwf": (_PAPER_LWF, _PAPER_LWF),
         },
     ),
-    "pretrained": Recipe("resnet18.a1_in1k", {"ft": (_PRETRAINED, _PRETRAINED)}),
+    "pretrained": Recipe(PHOTO_BACKBONE, {"ft": (_PRETRAINED, _PRETRAINED)}),
 }

@@ -2,13 +2,13 @@
 
 import math
 import re
-import unicodedata
 from collections.abc import Collection
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
 from adbic_runtime.errors import AdbicError, reading
+from adbic_runtime.folders import class_name
 from adbic_trainers.plans import Dataset, Plan, even_sizes, grouped, shuffled
 from adbic_trainers.settings import Settings
 
@@ -21,7 +21,7 @@ def read_names(path: Path | None) -> list[str]:
     if path is None:
         return []
     with reading(path, "UTF-8 text"):
-        text = unicodedata.normalize("NFC", path.read_text(encoding="utf-8-sig"))
+        text = class_name(path.read_text(encoding="utf-8-sig"))
     names = (re.split(r"(?:^|\s)#", line)[0].strip() for line in text.splitlines())
     return list(filter(None, names))
 

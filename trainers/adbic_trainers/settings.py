@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from adbic_runtime.errors import AdbicError
-from adbic_trainers.methods import DEFAULT_METHOD
+from adbic_trainers.methods import DEFAULT_METHOD, PRETRAINED_METHOD
 from adbic_trainers.recipes import RECIPES
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ class Settings:
     epochs: int | None = None
     seed: int = 0
     precision: str = "auto"
+    weights: str | None = None
 
 
 @dataclass(frozen=True)
@@ -33,13 +34,20 @@ class Choices:
     epochs: int | None = None
     seed: int = 0
     precision: str = "auto"
+    weights: str | None = None
 
-    def settings(self) -> Settings:
+    def settings(self, photos: bool = False) -> Settings:
+        """For a first state. `photos` are images large enough to want a pretrained backbone."""
         from adbic_models.backbones import FROM_SCRATCH
 
-        backbone = self.backbone or RECIPES[self.recipe or "cpu"].backbone
-        recipe = "cpu" if backbone in FROM_SCRATCH else "pretrained"
-        return self._over(Settings(backbone=backbone, recipe=recipe))
+        wants_pretrained = photos or self.method == PRETRAINED_METHOD
+        recipe = self.recipe or ("pretrained" if wants_pretrained else "cpu")
+        backbone = self.backbone or RECIPES[recipe].backbone
+        if backbone not in FROM_SCRATCH:
+            return self._over(Settings(PRETRAINED_METHOD, backbone, "pretrained"))
+        if self.method == PRETRAINED_METHOD or self.weights:
+            raise AdbicError(f"{backbone} starts from nothing; name a pretrained --backbone")
+        return self._over(Settings(backbone=backbone))
 
     def continuing(self, previous: "Checkpoint") -> Settings:
         """Inherit from the last state. Its method and backbone cannot change."""

@@ -8,7 +8,7 @@ import click
 from adbic_models.fitting import LAYERS
 from adbic_models.objectives import OBJECTIVES
 from adbic_runtime.commands.options import PATH
-from adbic_trainers.methods import DEFAULT_METHOD, METHODS
+from adbic_trainers.methods import DEFAULT_METHOD, METHODS, PRETRAINED_METHOD
 from adbic_trainers.recipes import RECIPES
 from adbic_trainers.references import OBJECTIVE
 
@@ -36,15 +36,18 @@ class Several(click.ParamType):  # type: ignore[type-arg]
 
 
 method_option = click.option(
-    "--method", type=click.Choice(list(METHODS)), help=f"Default: {DEFAULT_METHOD}."
+    "--method",
+    type=click.Choice(list(METHODS)),
+    help=f"Default: {DEFAULT_METHOD}, or {PRETRAINED_METHOD} on a pretrained backbone.",
 )
 # These arrive as keyword arguments, one for each field of `Choices`.
 training_options = stacked(
     click.option(
         "--backbone",
-        help="small (the default), resnet18-32, resnet18-224, or a pretrained timm model "
-        "such as resnet18.a1_in1k.",
+        help="small, resnet18-32, resnet18-224, or a pretrained timm model "
+        "such as resnet18.a1_in1k. Default: small, or for train on photos, DINOv2.",
     ),
+    click.option("--weights", metavar="FILE", help="The backbone's weights, not downloaded."),
     click.option("--recipe", type=click.Choice(list(RECIPES)), help="Default: by backbone."),
     click.option("--epochs", type=POSITIVE, help="For each state. Default: the recipe's."),
     click.option("--seed", type=click.IntRange(0), default=0, show_default=True),

@@ -32,28 +32,20 @@ def train(images: Path, out: Path, source: Path | None, overwrite: bool, **optio
 
     from adbic_models.backbones import preprocessing_of
     from adbic_models.checkpoint import Checkpoint
-    from adbic_trainers.data import decoded
-    from adbic_trainers.learning import learn_state
+    from adbic_trainers.data import are_photos, decoded
+    from adbic_trainers.learning import learn_state, with_held_out
+    from adbic_trainers.loop import features_of
+    from adbic_trainers.review import hold_out, review
 
     choices, previous = Choices(**options), Checkpoint.load(source) if source else None
     if previous:
         with blame(source):
-            settings = choices.continuing(previous)
+            settings, preprocessing = choices.continuing(previous), previous.network.preprocessing
     else:
-        settings = choices.settings()
+        settings = choices.settings(are_photos(files))
+        preprocessing = preprocessing_of(settings.backbone)
     old = previous.class_names if previous else []
-    new = sorted(files.keys() - set(old))
-    if method_class(settings.method).needs_old_images:
-        for name in sorted(set(old) - files.keys()):
-            raise AdbicError(f"{images}: lacks {name}; {settings.method} needs every old class too")
-    else:
-        for name in sorted(files.keys() & set(old)):
-            raise AdbicError(
-                f"{images / name}: {source} already has this class, "
-                f"and {settings.method} can only add new ones"
-            )
-    if not new or len(old + new) < 2:
-        raise AdbicError(f"{images}: needs {'a new class' if old else 'two classes or more'}")
+    new = _new_classes(images, set(files), set(old), settings.method, source)
     if not overwrite and is_checkpoint(out):
         # Their images may be gone, so those classes could never be learned again.
         for name in sorted(set(Checkpoint.load(out).class_names) - {*old, *new}):
@@ -62,15 +54,31 @@ def train(images: Path, out: Path, source: Path | None, overwrite: bool, **optio
                 "continue it with --from, choose another --out, or add --overwrite"
             )
 
-    preprocessing = (
-        previous.network.preprocessing if previous else preprocessing_of(settings.backbone)
-    )
     with decoded(files, old + new, preprocessing, out.parent) as data:
         say(
-            f"learning {len(new)} new class{'es' * (len(new) > 1)} from {len(data)} images: "
-            f"method {settings.method}, "
-            f"backbone {settings.backbone}, recipe {settings.recipe}"
+            f"learning {len(new)} new class{'es' * (len(new) != 1)} from {len(data)} images: "
+            f"method {settings.method}, backbone {settings.backbone}, recipe {settings.recipe}"
         )
-        checkpoint = learn_state(previous, new, data, settings)
-    checkpoint.save(out)
+        held = hold_out(data.labels, settings.seed)
+        checkpoint = learn_state(previous, new, data.where(~held), settings)
+        held_out = features_of(checkpoint.network, data.where(held)), data.labels[held]
+    (with_held_out(checkpoint, *held_out) if held.any() else checkpoint).save(out)
+    if held.any():
+        click.echo(review(checkpoint, *held_out))
     say(f"wrote {out}: state {len(checkpoint.groups)}, {len(old + new)} classes")
+
+
+def _new_classes(
+    images: Path, given: set[str], old: set[str], method: str, source: Path | None
+) -> list[str]:
+    kind = method_class(method)
+    if kind.needs_old_images and (missing := old - given):
+        raise AdbicError(f"{images}: lacks {min(missing)}; {method} needs every old class too")
+    if not (kind.needs_old_images or kind.frozen) and (again := old & given):
+        raise AdbicError(
+            f"{images / min(again)}: {source} already has this class, "
+            f"and {method} can only add new ones"
+        )
+    if len(old | given) < 2 or (given <= old and not kind.frozen):
+        raise AdbicError(f"{images}: needs {'a new class' if old else 'two classes or more'}")
+    return sorted(given - old)

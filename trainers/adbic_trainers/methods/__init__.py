@@ -14,9 +14,11 @@ METHODS = {
     "siw": "siw:Siw",
     "lwf": "lwf:Lwf",
     "lucir": "lucir:Lucir",
+    "frozen": "frozen:Frozen",
     "joint": "joint:Joint",
 }
 DEFAULT_METHOD = "lwf"
+PRETRAINED_METHOD = "frozen"
 
 
 def method_class(name: str) -> "type[Method]":

@@ -15,7 +15,7 @@ class State:
     network: Network  # its head already has the new group
     teacher: Network | None  # the last state's network, in evaluation mode
     group_sizes: list[int]
-    notes: dict[str, Tensor]  # saved in the checkpoint, and handed to the next state
+    notes: dict[str, Tensor]  # kept for the next state; a row for each class, or for each state
 
     @property
     def old_classes(self) -> int:
@@ -28,6 +28,9 @@ class Method:
     training = "ft"
     # If set, every state starts from nothing, on the images of all classes so far.
     needs_old_images = False
+    # If set, nothing is trained and the statistics' discriminant is the head. As features then
+    # never move, an old class can be given more images.
+    frozen = False
 
     def __init__(self, state: State) -> None:
         self.state = state

@@ -1,0 +1,28 @@
+"""Setting the discriminant's temperature, so that confidence means accuracy."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from adbic_runtime.files import Array
+from adbic_runtime.metrics import softmax
+from adbic_runtime.statistics import TEMPERATURE, Statistics
+
+
+def calibrated(statistics: Statistics, features: Array, labels: Array) -> Statistics:
+    """Match the mean confidence on unseen images to their accuracy.
+
+    The images speak for their own classes; the others keep their share of the old temperature.
+    """
+    scores = replace(statistics, temperature=1.0).discriminant()(features)
+    # Laplace's rule: a few right answers do not show that all will be right.
+    accuracy = ((scores.argmax(1) == labels).sum() + 1) / (len(labels) + 2)
+    low, high = np.log([TEMPERATURE, 1e5])
+    for _ in range(20):
+        middle = (low + high) / 2
+        too_sure = softmax(scores / np.exp(middle)).max(1).mean() > accuracy
+        low, high = (middle, high) if too_sure else (low, middle)
+    share = len(np.unique(labels)) / len(statistics.counts)
+    return replace(
+        statistics, temperature=float(np.exp(low) ** share * statistics.temperature ** (1 - share))
+    )

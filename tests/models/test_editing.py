@@ -1,0 +1,30 @@
+import numpy as np
+import pytest
+
+from adbic_models.checkpoint import Checkpoint
+from support import adbic, refused, write_classes
+
+
+@pytest.mark.parametrize("method", ["ft", "lucir"])
+def test_other_classes_keep_their_scores_and_the_model_can_learn_on(work, tmp_path, method):
+    source, out = work / f"{method}2.pt", tmp_path / "m.pt"
+    removals = "--remove", "green", "--remove", "cyan", "--remove", "yellow"
+    adbic("edit", source, *removals, "--rename", "red", "green", "--out", out)
+    before, after = Checkpoint.load(source), Checkpoint.load(out)
+    assert after.groups == [["blue", "green"]]
+    np.testing.assert_array_equal(after.readout.weight, before.readout.weight[[0, 2]])
+    np.testing.assert_array_equal(after.statistics.means, before.statistics.means[[0, 2]])
+    np.testing.assert_allclose(after.network.head.readout().weight, after.readout.weight, atol=1e-6)
+
+    images = write_classes(tmp_path / "new", ["cyan"], 2)
+    adbic("train", images, "--from", out, "--out", out, "--epochs", 1)
+    notes = Checkpoint.load(out).notes
+    assert [len(each) for each in notes.values()] == ([3, 3, 2] if method == "ft" else [])
+
+
+def test_impossible_edits_are_refused(work, tmp_path):
+    command = "edit", work / "ft1.pt", "--out", tmp_path / "m.pt"
+    refused(*command, "--remove", "pink", says=["ft1.pt", "no class pink"])
+    refused(*command, "--rename", "red", "blue", says=["ft1.pt", "already taken"])
+    refused(*command, "--remove", "red", "--remove", "blue", says=["two classes"])
+    refused(*command[:3], work / "ft2.pt", "--remove", "red", says=["ft2.pt", "would be lost"])

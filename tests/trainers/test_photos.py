@@ -1,0 +1,104 @@
+"""Pretrained backbones. Local random weights stand in for a download."""
+
+import shutil
+
+import numpy as np
+import pytest
+import timm
+import torch
+
+from adbic_models.checkpoint import Checkpoint
+from adbic_runtime import Classifier
+from adbic_trainers.data import are_photos
+from adbic_trainers.review import hold_out
+from adbic_trainers.settings import Choices
+from support import adbic, refused, write_classes
+
+TINY = "test_resnet.r160_in1k"
+
+
+@pytest.fixture(scope="module")
+def backbone(tmp_path_factory):
+    weights = tmp_path_factory.mktemp("weights") / "weights.pth"
+    torch.manual_seed(0)
+    torch.save(timm.create_model(TINY).state_dict(), weights)
+    return "--backbone", TINY, "--weights", weights
+
+
+@pytest.mark.parametrize(
+    ("given", "photos", "chosen"),
+    [
+        ({}, False, ("lwf", "small", "cpu")),
+        ({}, True, ("frozen", "vit_small_patch14_dinov2.lvd142m", "pretrained")),
+        ({"method": "lucir"}, True, ("lucir", "vit_small_patch14_dinov2.lvd142m", "pretrained")),
+        ({"backbone": "small"}, True, ("lwf", "small", "cpu")),
+        ({"backbone": TINY}, False, ("frozen", TINY, "pretrained")),
+        ({"recipe": "paper"}, True, ("lwf", "resnet18-32", "paper")),
+    ],
+)
+def test_defaults_follow_the_images_and_what_was_named(given, photos, chosen):
+    settings = Choices(**given).settings(photos)
+    assert (settings.method, settings.backbone, settings.recipe) == chosen
+
+
+def test_photos_are_told_from_thumbnails(tmp_path):
+    from PIL import Image
+
+    for size, photo in [((64, 64), False), ((900, 40), False), ((160, 120), True)]:
+        Image.new("RGB", size).save(tmp_path / "x.png")
+        assert are_photos({"x": [tmp_path / "x.png"]}) == photo
+
+
+def test_steps_and_later_images_give_the_model_of_learning_at_once(backbone, tmp_path):
+    whole, steps = tmp_path / "whole.pt", tmp_path / "steps.pt"
+    images = write_classes(tmp_path / "all", ["blue", "green", "red"], 6)
+    adbic("train", images, "--out", whole, *backbone)
+    later = tmp_path / "later"
+    (later / "more/blue").mkdir(parents=True)
+    shutil.move(images / "red", later / "new/red")
+    for name in ("0.png", "1.png"):
+        shutil.move(images / "blue" / name, later / "more/blue")
+    adbic("train", images, "--out", steps, *backbone)
+    for folder in ("new", "more"):
+        adbic("train", later / folder, "--from", steps, "--out", steps)
+    first, second = Checkpoint.load(whole), Checkpoint.load(steps)
+    assert (second.group_sizes, second.statistics.counts.tolist()) == ([2, 1], [6, 6, 6])
+    at_once, in_steps = (
+        each.readout.weight * each.statistics.temperature for each in (first, second)
+    )
+    np.testing.assert_allclose(in_steps, at_once, atol=2e-3 * np.abs(at_once).max())
+
+
+def test_a_pretrained_backbone_can_be_fine_tuned_and_exported(backbone, tmp_path):
+    model = tmp_path / "m.pt"
+    first = write_classes(tmp_path / "a", ["red", "blue"], 3)
+    adbic("train", first, "--out", model, "--method", "lucir", "--epochs", 1, *backbone)
+    second = write_classes(tmp_path / "b", ["pink"], 3)
+    adbic("train", second, "--from", model, "--out", model, "--epochs", 1)
+    adbic("export", "--model", model)
+    assert Classifier(tmp_path / "m.onnx").info.preprocessing.size == 160
+
+
+def test_wrong_weights_and_a_failed_download_say_what_to_do(work, tmp_path, monkeypatch):
+    command = "train", work / "test", "--out", tmp_path / "m.pt", "--backbone", TINY
+    refused(*command, "--weights", work / "ft1.pt", says=["ft1.pt", f"not weights for {TINY}"])
+    refused(*command, "--weights", "gone.pth", says=["gone.pth", "No such file"])
+
+    def offline(*args, **options):
+        raise ConnectionError("no route")
+
+    monkeypatch.setattr(timm, "create_model", offline)
+    refused(*command, says=[f"huggingface.co/timm/{TINY}", "--weights"])
+
+
+def test_a_fifth_of_each_class_is_held_out_within_bounds():
+    labels = np.repeat(np.arange(4), [2, 3, 10, 5000])
+    assert np.bincount(labels[hold_out(labels, 0)]).tolist() == [0, 1, 2, 20]
+
+
+def test_training_reports_each_class_and_the_pair_that_it_confuses(backbone, tmp_path):
+    images = write_classes(tmp_path / "a", ["red", "blue"], 30)
+    shutil.copytree(write_classes(tmp_path / "b", ["red"], 30, seed=1) / "red", images / "twin")
+    classes, pairs = adbic("train", images, "--out", tmp_path / "m.pt", *backbone).out.split("\n\n")
+    assert ["blue", "6", "100.00"] in [row.split() for row in classes.splitlines()]
+    assert set(pairs.splitlines()[1].split()[:2]) == {"red", "twin"}
