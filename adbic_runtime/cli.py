@@ -18,6 +18,7 @@ OWN_COMMANDS = {
     "eval": "adbic_runtime.commands.evaluate:evaluate",
     "inspect": "adbic_runtime.commands.inspect:inspect",
 }
+_EXTRAS = {"export": "export", "import": "export", "demo": "demo"}
 
 
 def registered(group: str) -> dict[str, str]:
@@ -60,7 +61,7 @@ def execute(command: click.Command, args: list[str] | None = None, extra: str = 
         _drop_stdout()
         return 141
     except ModuleNotFoundError as error:
-        named = args[0] if args and args[0] in ("export", "demo") else extra
+        named = _EXTRAS.get(args[0], extra) if args else extra
         say(f"error: this needs {error.name}; in adbic's folder, run: pip install '.[{named}]'")
     except AdbicError as error:
         say(f"error: {error}")

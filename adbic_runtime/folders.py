@@ -2,12 +2,13 @@
 
 import heapq
 import os
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
 
-from adbic_runtime.errors import AdbicError, StrPath
+from adbic_runtime.errors import AdbicError, StrPath, reading
 from adbic_runtime.images import looks_like_image
 
 # A file with one of these endings is meant as an image: if it is unreadable, that is an error.
@@ -65,6 +66,14 @@ def _listed_name(entry: os.DirEntry[str]) -> str | None:
 def class_name(text: str) -> str:
     """macOS stores accents decomposed; the class is the same class."""
     return unicodedata.normalize("NFC", text)
+
+
+def read_class_names(path: Path) -> list[str]:
+    """One name a line. A # at a line's start, or after a space, begins a comment."""
+    with reading(path, "UTF-8 text"):
+        text = class_name(path.read_text(encoding="utf-8-sig"))
+    names = (re.split(r"(?:^|\s)#", line)[0].strip() for line in text.splitlines())
+    return list(filter(None, names))
 
 
 def class_folders(root: StrPath) -> dict[str, list[str]]:

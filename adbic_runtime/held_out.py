@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from adbic_runtime.errors import StrPath, reading
 from adbic_runtime.files import Array, read_npz, write_npz
@@ -23,7 +24,10 @@ class HeldOut:
         path = cls.path(run, state)
         with reading(path, "a features file"):
             arrays, _ = read_npz(path)
-            return cls(arrays.pop("features"), arrays.pop("labels"), Statistics(**arrays))
+            stored: dict[str, Any] = {
+                k: each if each.ndim else each.item() for k, each in arrays.items()
+            }
+            return cls(stored.pop("features"), stored.pop("labels"), Statistics(**stored))
 
     def save(self, run: StrPath, state: int) -> None:
         arrays = {"features": self.features, "labels": self.labels, **vars(self.statistics)}

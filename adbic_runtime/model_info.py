@@ -15,7 +15,7 @@ PROBABILITIES = "probabilities"
 
 @dataclass(frozen=True)
 class ModelInfo:
-    method: str
+    method: str | None
     backbone: str
     correction: str  # none, params, table or realign
     precision: str

@@ -1,11 +1,24 @@
 """Options that several commands share."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 # Unchecked here: the code that opens a path says what is wrong with it, in one line.
 PATH = click.Path(path_type=Path, readable=False)
+POSITIVE = click.IntRange(1)
+
+
+class Several(click.ParamType):  # type: ignore[type-arg]
+    name = "A,B,..."
+
+    def __init__(self, each: Any) -> None:
+        self.each = each
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> list[Any]:
+        return [self.each.convert(part, param, ctx) for part in value.split(",")]
+
 
 params_option = click.option(
     "--params", metavar="TABLE", help="An adBiC table: a path, or a shipped one such as lucir_s10."

@@ -1,15 +1,18 @@
-"""Backbones by name: three that start from scratch, and any pretrained model of timm's."""
+"""Backbones by name: those that start from scratch, and the models of timm and torchvision."""
 
 from typing import Any
 
 from torch import nn
 
+from adbic_models.resnet32 import ResNet32
 from adbic_models.small import SmallNet
 from adbic_runtime.errors import AdbicError, reading
 from adbic_runtime.preprocessing import Preprocessing
 
 FROM_SCRATCH = {
     "small": Preprocessing(32, 32),
+    "resnet32": Preprocessing(32, 32),
+    "resnet32-plain": Preprocessing(32, 32),
     "resnet18-32": Preprocessing(32, 32),
     "resnet18-224": Preprocessing(224, 256),
 }
@@ -26,6 +29,10 @@ def build_backbone(
     """
     if name == "small":
         return SmallNet(), SmallNet.num_features
+    if name in ("resnet32", "resnet32-plain"):
+        return ResNet32(name == "resnet32", signed), ResNet32.num_features
+    if name.startswith("torchvision:"):
+        return _torchvision_backbone(name.removeprefix("torchvision:"))
     if name not in FROM_SCRATCH:
         # The head goes after loading: asked for none, timm accepts a file that lacks any weight.
         model = (
@@ -42,8 +49,10 @@ def build_backbone(
 
 
 def preprocessing_of(name: str) -> Preprocessing:
-    if name in FROM_SCRATCH:
-        return FROM_SCRATCH[name]
+    return FROM_SCRATCH.get(name) or timm_preprocessing(name)
+
+
+def timm_preprocessing(name: str) -> Preprocessing:
     config = _timm_config(name)
     size = _size_of(config)
     resize = int(size / min(config.crop_pct, 1))
@@ -70,6 +79,20 @@ def timm_model(name: str, pretrained: bool | str, **options: Any) -> Any:
             f"{name}: cannot download its weights ({cause}). Fetch model.safetensors from "
             f"https://huggingface.co/timm/{name} on another machine, and pass it as --weights"
         ) from error
+
+
+def _torchvision_backbone(name: str) -> tuple[nn.Module, int]:
+    """For imported weights only: the model without its last linear layer."""
+    from torchvision import models
+
+    if name not in models.list_models(models):
+        raise AdbicError(f"torchvision has no classifier {name}")
+    model = models.get_model(name)
+    for path, layer in reversed(list(model.named_modules())):
+        if isinstance(layer, nn.Linear):
+            model.set_submodule(path, nn.Identity())
+            return model, layer.in_features
+    raise AdbicError(f"torchvision's {name} has no linear last layer; import it as ONNX")
 
 
 def _size_of(config: Any) -> int:

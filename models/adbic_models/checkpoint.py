@@ -25,10 +25,10 @@ VERSION = 1
 class Checkpoint:
     network: Network
     groups: list[list[str]]  # class names by state, in column order
-    method: str
+    method: str | None  # None if it was imported, and no method was named
     readout: Readout  # the method's raw scores, which need not be those of the trained head
     statistics: Statistics | None = None
-    recipe: str | None = None
+    recipe: str | None = None  # None if adbic did not train it
     flip: bool = True
     notes: dict[str, Tensor] = field(default_factory=dict)  # what the method keeps between states
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from adbic_runtime.errors import AdbicError
 from adbic_runtime.files import Array
 from adbic_runtime.readout import NORM_FLOOR, unit_length
 from adbic_runtime.statistics import Statistics
@@ -47,9 +48,12 @@ def carry(old: Statistics, before: Array, after: Array) -> Statistics:
 def absorb(old: Statistics | None, features: Array, labels: Array) -> Statistics:
     """Add images, of old classes or the next new ones, as if all had been measured at once."""
     new, columns = measure(features, labels), np.unique(labels)
+    known = len(old.counts) if old else 0
+    extra = max(0, columns[-1] + 1 - known)
+    if columns[0] < 0 or (columns >= known).sum() != extra:
+        raise AdbicError(f"new classes must be labelled {known}, {known + 1}, ... without a gap")
     if old is None:
         return new
-    extra = max(0, columns[-1] + 1 - len(old.counts))
     counts, lengths = np.pad(old.counts, (0, extra)), np.pad(old.lengths, (0, extra))
     means = np.pad(old.means, ((0, extra), (0, 0)))
 
@@ -64,3 +68,11 @@ def absorb(old: Statistics | None, features: Array, labels: Array) -> Statistics
     return Statistics(
         counts, means, (scatter / counts.sum()).astype("f4"), lengths, old.temperature
     )
+
+
+def track(old: Statistics | None, before: Array | None, after: Array, labels: Array) -> Statistics:
+    """The statistics after a state, from its images' features before and after training.
+
+    `labels` are columns, and the new classes follow the old. At state 1, `old` is None.
+    """
+    return absorb(carry(old, before, after) if old and before is not None else old, after, labels)

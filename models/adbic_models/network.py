@@ -15,11 +15,17 @@ class Network(nn.Module):
     scale: Tensor
 
     def __init__(
-        self, backbone: str, head: str, preprocessing: Preprocessing, pretrained: bool | str = False
+        self,
+        backbone: str,
+        head: str,
+        preprocessing: Preprocessing,
+        pretrained: bool | str = False,
+        body: tuple[nn.Module, int] | None = None,
     ) -> None:
+        """`body` is a ready module and its number of features, in place of a named backbone."""
         super().__init__()
         self.backbone_name, self.head_name, self.preprocessing = backbone, head, preprocessing
-        self.backbone, features = build_backbone(backbone, head == "cosine", pretrained)
+        self.backbone, features = body or build_backbone(backbone, head == "cosine", pretrained)
         self.head = HEADS[head](features)
         # Tiled along a row of pixels: broadcasting over three channels is many times slower.
         rule = torch.tensor([preprocessing.mean, preprocessing.std])

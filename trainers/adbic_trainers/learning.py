@@ -60,8 +60,7 @@ def learn_state(
 
 def with_held_out(checkpoint: Checkpoint, features: Array, labels: Array) -> Checkpoint:
     """Calibrate on images that learning has not seen, then count them in the statistics too."""
-    if not checkpoint.statistics:
-        return checkpoint
+    assert checkpoint.statistics and checkpoint.method
     statistics = drift.absorb(calibrated(checkpoint.statistics, features, labels), features, labels)
     frozen = method_class(checkpoint.method).frozen
     readout = statistics.discriminant() if frozen else checkpoint.readout
@@ -74,16 +73,14 @@ def _train(
     images: Images,
     settings: Settings,
     rng: np.random.Generator,
-) -> Statistics | None:
+) -> Statistics:
     """Train the method's network, and return the statistics in its new feature space."""
     network, teacher = method.state.network, method.state.teacher
-    if teacher:
-        before = features_of(teacher, images)
+    before = features_of(teacher, images) if teacher else None
+    if before is not None:
         method.before_state(before, images.labels)
     schedule = RECIPES[settings.recipe].schedule(method.training, not teacher, settings.epochs)
     optimise(network, method.loss, images, schedule, settings, rng)
     after = features_of(network, images)
     method.after_state(after, images.labels)
-    if not teacher:
-        return drift.measure(after, images.labels)
-    return old and drift.absorb(drift.carry(old, before, after), after, images.labels)
+    return drift.track(old, before, after, images.labels)

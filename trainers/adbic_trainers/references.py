@@ -1,29 +1,17 @@
 """Reference data sets: draws of classes from one large labelled folder (thesis 4.2)."""
 
 import math
-import re
 from collections.abc import Collection
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
-from adbic_runtime.errors import AdbicError, reading
-from adbic_runtime.folders import class_name
+from adbic_runtime.errors import AdbicError
 from adbic_trainers.plans import Dataset, Plan, even_sizes, grouped, shuffled
 from adbic_trainers.settings import Settings
 
 VALIDATION_SHARE = 0.1
 OBJECTIVE = "likelihood"
-
-
-def read_names(path: Path | None) -> list[str]:
-    """One class name a line. A # at a line's start, or after a space, begins a comment."""
-    if path is None:
-        return []
-    with reading(path, "UTF-8 text"):
-        text = class_name(path.read_text(encoding="utf-8-sig"))
-    names = (re.split(r"(?:^|\s)#", line)[0].strip() for line in text.splitlines())
-    return list(filter(None, names))
 
 
 def reference_pool(folder: Path, excluded: Collection[str], name: str | None) -> Dataset:

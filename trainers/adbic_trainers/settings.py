@@ -51,8 +51,10 @@ class Choices:
 
     def continuing(self, previous: "Checkpoint") -> Settings:
         """Inherit from the last state. Its method and backbone cannot change."""
+        if not (previous.method and previous.recipe):
+            raise AdbicError("was imported, so it can be exported but not trained further")
         inherited = Settings(
-            previous.method, previous.network.backbone_name, previous.recipe or "cpu", previous.flip
+            previous.method, previous.network.backbone_name, previous.recipe, previous.flip
         )
         chosen = self._over(inherited)
         for key in ("method", "backbone"):

@@ -7,13 +7,12 @@ import click
 
 from adbic_models.fitting import LAYERS
 from adbic_models.objectives import OBJECTIVES
-from adbic_runtime.commands.options import PATH
+from adbic_runtime.commands.options import PATH, POSITIVE
 from adbic_trainers.methods import DEFAULT_METHOD, METHODS, PRETRAINED_METHOD
 from adbic_trainers.recipes import RECIPES
 from adbic_trainers.references import OBJECTIVE
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-POSITIVE = click.IntRange(1)
 
 
 def stacked(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -25,16 +24,6 @@ def stacked(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return apply
 
 
-class Several(click.ParamType):  # type: ignore[type-arg]
-    name = "A,B,..."
-
-    def __init__(self, each: Any) -> None:
-        self.each = each
-
-    def convert(self, value: Any, param: Any, ctx: Any) -> list[Any]:
-        return [self.each.convert(part, param, ctx) for part in value.split(",")]
-
-
 method_option = click.option(
     "--method",
     type=click.Choice(list(METHODS)),
@@ -44,7 +33,7 @@ method_option = click.option(
 training_options = stacked(
     click.option(
         "--backbone",
-        help="small, resnet18-32, resnet18-224, or a pretrained timm model "
+        help="small, resnet32, resnet18-32, resnet18-224, or a pretrained timm model "
         "such as resnet18.a1_in1k. Default: small, or for train on photos, DINOv2.",
     ),
     click.option("--weights", metavar="FILE", help="The backbone's weights, not downloaded."),

@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from adbic_runtime.commands.options import PATH
+from adbic_runtime.commands.options import PATH, POSITIVE, Several
 from adbic_runtime.errors import AdbicError, blame
 from adbic_runtime.terminal import say
-from adbic_trainers.commands.options import POSITIVE, Several, method_option, training_options
+from adbic_trainers.commands.options import method_option, training_options
 from adbic_trainers.plans import ORDER_SEED, Dataset, Plan, even_sizes, grouped, shuffled
 from adbic_trainers.settings import Choices
 

@@ -6,21 +6,20 @@ from typing import Any
 
 import click
 
-from adbic_runtime.commands.options import PATH, json_option
+from adbic_runtime.commands.options import PATH, POSITIVE, Several, json_option
 from adbic_runtime.files import atomic_write
+from adbic_runtime.folders import read_class_names
 from adbic_runtime.scores import Scores
 from adbic_runtime.terminal import columns, say
 from adbic_trainers.analysis import analyse
 from adbic_trainers.commands.options import (
-    POSITIVE,
-    Several,
     objective_option,
     reference_options,
     training_options,
 )
 from adbic_trainers.methods import METHODS
 from adbic_trainers.plans import Dataset
-from adbic_trainers.references import OBJECTIVE, read_names, reference_pool
+from adbic_trainers.references import OBJECTIVE, reference_pool
 from adbic_trainers.settings import Choices
 
 
@@ -62,7 +61,7 @@ def thesis(
     data = Dataset.load(dataset)
     grid = Grid(
         targets={"target": data} | ({"half": data.thinned(0.5)} if half else {}),
-        pool=reference_pool(reference_images, read_names(exclude), name),
+        pool=reference_pool(reference_images, read_class_names(exclude) if exclude else [], name),
         methods=list(dict.fromkeys(methods)),
         states=list(dict.fromkeys(states)),
         references=references,

@@ -6,17 +6,17 @@ from typing import Any
 import click
 
 from adbic_models.fitting import average, fit_table
-from adbic_runtime.commands.options import PATH
+from adbic_runtime.commands.options import PATH, POSITIVE
+from adbic_runtime.folders import read_class_names
 from adbic_runtime.scores import Scores
 from adbic_runtime.terminal import say
 from adbic_trainers.commands.options import (
-    POSITIVE,
     layer_option,
     method_option,
     reference_options,
     training_options,
 )
-from adbic_trainers.references import read_names, reference_plans, reference_pool
+from adbic_trainers.references import reference_plans, reference_pool
 from adbic_trainers.settings import Choices
 
 
@@ -44,7 +44,7 @@ def transfer(
     **options: Any,
 ) -> None:
     """Make a table: draw references from IMAGES, learn and fit each, and average."""
-    pool = reference_pool(images, read_names(exclude), name)
+    pool = reference_pool(images, read_class_names(exclude) if exclude else [], name)
     plans = reference_plans(pool, classes, states, references, Choices(**options).settings(), out)
 
     from adbic_trainers.runs import carry_out_all

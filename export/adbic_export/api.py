@@ -1,0 +1,50 @@
+"""For people with their own training loop. examples/own_loop.py shows it in use."""
+
+import copy
+from collections.abc import Sequence
+from pathlib import Path
+
+from torch import nn
+
+from adbic_export.exporter import export_checkpoint
+from adbic_models.checkpoint import Checkpoint
+from adbic_models.drift import track
+from adbic_models.heads import as_array
+from adbic_models.network import Network
+from adbic_runtime.errors import AdbicError, StrPath
+from adbic_runtime.files import check_writable
+from adbic_runtime.preprocessing import Preprocessing
+from adbic_runtime.readout import Readout
+from adbic_runtime.scores import Scores
+from adbic_runtime.statistics import Statistics
+from adbic_runtime.table import Table
+
+__all__ = ["Preprocessing", "Scores", "Statistics", "export_module", "track"]
+
+
+def export_module(
+    backbone: nn.Module,
+    head: nn.Linear,
+    groups: Sequence[Sequence[str]],
+    preprocessing: Preprocessing,
+    out: StrPath,
+    *,
+    statistics: Statistics | None = None,
+    params: Table | StrPath | None = None,
+) -> None:
+    """Write head(backbone(x)) as adbic-export would: with `params`, else realigned if possible.
+
+    `backbone` takes normalised N x 3 x H x W floats. `groups` names the classes of each state;
+    rows of `head` past them are left out.
+    """
+    classes = sum(map(len, groups))
+    if classes > head.out_features or (statistics and len(statistics.counts) != classes):
+        raise AdbicError(f"the groups name {classes} classes, unlike the head or the statistics")
+    check_writable(Path(out))
+    body = copy.deepcopy(backbone).float(), head.in_features
+    network = Network("custom", "linear", preprocessing, body=body)
+    weight = as_array(head.weight.float())[:classes]
+    bias = weight[:, 0] * 0 if head.bias is None else as_array(head.bias.float())[:classes]
+    checkpoint = Checkpoint(network, [*map(list, groups)], None, Readout(weight, bias), statistics)
+    table = params if params is None or isinstance(params, Table) else Table.load(params)
+    export_checkpoint(checkpoint, out, Path(out), params=table)
