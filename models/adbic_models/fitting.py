@@ -24,7 +24,10 @@ def fit_row(
     return OBJECTIVES[objective](scores, labels, group_sizes, free)
 
 
-def fit_table(scores: Scores, layer: str = "adbic", objective: str = "accuracy") -> Table:
+def fit_table(
+    scores: Scores, layer: str = "adbic", objective: str = "accuracy", shrinkage: float = 0.0
+) -> Table:
+    """`shrinkage` moves each row that share of the way to one that changes no answer."""
     if scores.states < 2:
         raise AdbicError(f"{scores.name}: has one state, and a table starts at state 2")
     sizes, rows = scores.group_sizes, []
@@ -33,13 +36,16 @@ def fit_table(scores: Scores, layer: str = "adbic", objective: str = "accuracy")
         present = np.repeat(np.arange(state), sizes[:state])[labels]
         for group in sorted(set(range(state)) - set(present.tolist())):
             raise AdbicError(f"{scores.name}: state {state} has no image of group {group + 1}")
-        rows.append(fit_row(scores.scores[state - 1], labels, sizes[:state], layer, objective))
+        row = fit_row(scores.scores[state - 1], labels, sizes[:state], layer, objective)
+        neutral = row.mean(0) if layer == "adbic" else row[0]
+        rows.append(row + shrinkage * (neutral - row))
     known = scores.metadata
     metadata: dict[str, Any] = {
         **{key: known[key] for key in ("method", "recipe", "backbone") if key in known},
         "group_sizes": sizes,
         "layer": layer,
         "objective": objective,
+        "shrinkage": shrinkage,
         # A file's name alone: tables are shared, and folders' names may be private.
         "references": [known.get("dataset") or Path(scores.name).name],
     }

@@ -101,3 +101,11 @@ def test_a_table_fitted_on_real_validation_scores_lifts_the_test(tmp_path, objec
     adbic("fit", folder / "val.npz", "--out", table, "--objective", objective)
     report = adbic("eval", folder / "test.npz", "--params", table, "--json").json
     assert report["mean_accuracy"] >= least
+
+
+@pytest.mark.parametrize("layer", ["adbic", "bic"])
+def test_shrinkage_runs_from_the_fit_to_a_table_that_changes_no_answer(layer):
+    scores = scores_of(3, 0)
+    fitted, half, neutral = (fit_table(scores, layer, "likelihood", each) for each in (0, 0.5, 1))
+    np.testing.assert_allclose(half.values, (fitted.values + neutral.values) / 2, atol=1e-6)
+    assert (scores.corrected(neutral).scores[2].argmax(1) == scores.scores[2].argmax(1)).all()

@@ -16,12 +16,14 @@ from adbic_runtime.table import Table
 DRAWS = 10  # sets of references for each R, as in Table 5.7
 
 
-def analyse(target: Scores, references: Sequence[Scores], objective: str) -> dict[str, Any]:
-    tables = [fit_table(each, "adbic", objective) for each in references]
+def analyse(
+    target: Scores, references: Sequence[Scores], objective: str, shrinkage: float
+) -> dict[str, Any]:
+    tables = [fit_table(each, "adbic", objective, shrinkage) for each in references]
     mean_table = average(tables)
     corrections = {
         "raw": None,
-        "bic": average([fit_table(each, "bic", objective) for each in references]),
+        "bic": average([fit_table(each, "bic", objective, shrinkage) for each in references]),
         "adbic": mean_table,
         "oracle": oracle(target, tables),
         "linear": with_alpha_curve(mean_table, exponential=False),

@@ -39,7 +39,7 @@ class Grid:
             plans += [self._target(target, "joint", 1) for target in self.targets]
         return plans
 
-    def results(self, objective: str) -> dict[str, Any]:
+    def results(self, objective: str, shrinkage: float) -> dict[str, Any]:
         """Each cell is judged against every finished reference in its folder."""
         cells = []
         for method in self.methods:
@@ -49,13 +49,13 @@ class Grid:
                 for target in self.targets:
                     scores = Scores.load(self._folder(target, method, states))
                     cell = {"target": target, "method": method, "states": states}
-                    cells.append(cell | analyse(scores, references, objective))
+                    cells.append(cell | analyse(scores, references, objective, shrinkage))
         joint = {
             target: outcomes_by_state(Scores.load(self._folder(target, "joint", 1)))[0].accuracy()
             for target in self.targets
             if self.joint
         }
-        return {"objective": objective, "cells": cells, "joint": joint}
+        return {"objective": objective, "shrinkage": shrinkage, "cells": cells, "joint": joint}
 
     def _cell(self, method: str, states: int) -> list[Plan]:
         targets = [self._target(target, method, states) for target in self.targets]

@@ -11,7 +11,8 @@ from adbic_trainers.plans import Dataset, Plan, even_sizes, grouped, shuffled
 from adbic_trainers.settings import Settings
 
 VALIDATION_SHARE = 0.1
-OBJECTIVE = "likelihood"
+# What transfers best to a reference that is held out: see benchmarks/held_out_reference.py.
+OBJECTIVE, SHRINKAGE = "likelihood", 0.1
 
 
 def reference_pool(folder: Path, excluded: Collection[str], name: str | None) -> Dataset:

@@ -9,17 +9,19 @@ from adbic_runtime.commands.options import PATH
 from adbic_runtime.files import check_writable
 from adbic_runtime.scores import SCORES_FILE, Scores
 from adbic_runtime.terminal import progress, say
-from adbic_trainers.commands.options import layer_option, objective_option
+from adbic_trainers.commands.options import fitting_options, layer_option
 
 
 @click.command()
 @click.argument("scores", type=PATH, nargs=-1, required=True)
 @click.option("--out", type=PATH, required=True, help="The table to write.")
 @layer_option
-@objective_option("accuracy")
-def fit(scores: tuple[Path, ...], out: Path, layer: str, objective: str) -> None:
+@fitting_options("accuracy", 0.0)
+def fit(scores: tuple[Path, ...], out: Path, layer: str, objective: str, shrinkage: float) -> None:
     """Fit a table on each scores file or run, and write their average."""
     check_writable(out, *scores, *(each / SCORES_FILE for each in scores))
-    table = average([fit_table(Scores.load(each), layer, objective) for each in progress(scores)])
+    table = average(
+        [fit_table(Scores.load(each), layer, objective, shrinkage) for each in progress(scores)]
+    )
     table.save(out)
     say(f"wrote {out}: {table.states} states, {table.values.size} floats")

@@ -10,7 +10,7 @@ from adbic_models.objectives import OBJECTIVES
 from adbic_runtime.commands.options import PATH, POSITIVE
 from adbic_trainers.methods import DEFAULT_METHOD, METHODS, PRETRAINED_METHOD
 from adbic_trainers.recipes import RECIPES
-from adbic_trainers.references import OBJECTIVE
+from adbic_trainers.references import OBJECTIVE, SHRINKAGE
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -55,14 +55,23 @@ layer_option = click.option(
 )
 
 
-def objective_option(default: str) -> Callable[[Command], Command]:
+def fitting_options(objective: str, shrinkage: float) -> Callable[[Command], Command]:
     choice = click.Choice(list(OBJECTIVES))
-    return click.option("--objective", type=choice, default=default, show_default=True)
+    return stacked(
+        click.option("--objective", type=choice, default=objective, show_default=True),
+        click.option(
+            "--shrinkage",
+            type=click.FloatRange(0, 1),
+            default=shrinkage,
+            show_default=True,
+            help="Weaken the correction by this share.",
+        ),
+    )
 
 
 reference_options = stacked(
     click.option("--exclude", type=PATH, help="A text file of classes to leave out, one a line."),
     click.option("--name", help="What tables call the references. Default: the folder's name."),
     click.option("--jobs", type=POSITIVE, default=1, help="Runs at a time; they share the cores."),
-    objective_option(OBJECTIVE),
+    fitting_options(OBJECTIVE, SHRINKAGE),
 )

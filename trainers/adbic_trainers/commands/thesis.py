@@ -13,13 +13,13 @@ from adbic_runtime.scores import Scores
 from adbic_runtime.terminal import columns, say
 from adbic_trainers.analysis import analyse
 from adbic_trainers.commands.options import (
-    objective_option,
+    fitting_options,
     reference_options,
     training_options,
 )
 from adbic_trainers.methods import METHODS
 from adbic_trainers.plans import Dataset
-from adbic_trainers.references import OBJECTIVE, reference_pool
+from adbic_trainers.references import OBJECTIVE, SHRINKAGE, reference_pool
 from adbic_trainers.settings import Choices
 
 
@@ -52,6 +52,7 @@ def thesis(
     name: str | None,
     jobs: int,
     objective: str,
+    shrinkage: float,
     **options: Any,
 ) -> None:
     """Repeat the thesis's experiments on DATASET, with references from REFERENCE_IMAGES."""
@@ -70,7 +71,7 @@ def thesis(
         out=out,
     )
     carry_out_all(grid.plans(), jobs)
-    results = grid.results(objective)
+    results = grid.results(objective, shrinkage)
     with atomic_write(out / "results.json", "w", encoding="utf-8") as stream:
         json.dump(results, stream, indent=1)
     cells, keys = results["cells"], ("target", "method", "states", "references")
@@ -87,14 +88,16 @@ def thesis(
 @click.command()
 @click.argument("target", type=PATH)
 @click.argument("references", type=PATH, nargs=-1, required=True)
-@objective_option(OBJECTIVE)
+@fitting_options(OBJECTIVE, SHRINKAGE)
 @json_option
-def compare(target: Path, references: tuple[Path, ...], objective: str, as_json: bool) -> None:
+def compare(
+    target: Path, references: tuple[Path, ...], objective: str, shrinkage: float, as_json: bool
+) -> None:
     """Score TARGET raw, and with BiC, adBiC and the oracle transferred from REFERENCES.
 
     Each is a run or a scores file.
     """
-    report = analyse(Scores.load(target), list(map(Scores.load, references)), objective)
+    report = analyse(Scores.load(target), list(map(Scores.load, references)), objective, shrinkage)
     if as_json:
         click.echo(json.dumps(report))
         return

@@ -40,6 +40,7 @@ def transfer(
     name: str | None,
     jobs: int,
     objective: str,
+    shrinkage: float,
     layer: str,
     **options: Any,
 ) -> None:
@@ -50,6 +51,8 @@ def transfer(
     from adbic_trainers.runs import carry_out_all
 
     carry_out_all(plans, jobs)
-    table = average([fit_table(Scores.load(plan.out), layer, objective) for plan in plans])
+    table = average(
+        [fit_table(Scores.load(plan.out), layer, objective, shrinkage) for plan in plans]
+    )
     table.save(out / "table.npz")
     say(f"wrote {out / 'table.npz'} from {references} references")
