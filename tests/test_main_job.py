@@ -27,3 +27,4 @@ def test_the_readmes_main_job_remembers_the_deleted_classes(tmp_path):
     assert len((tmp_path / "answers.csv").read_text().splitlines()) == 1001
     report = adbic("eval", tmp_path / "m2.onnx", tmp_path / "cifar20/test", "--json").json
     assert min(report["groups"]) > 35  # Chance is 5.
+    assert report["calibration_error"] < 10

@@ -9,10 +9,13 @@ from adbic_runtime.metrics import softmax
 from adbic_runtime.statistics import TEMPERATURE, Statistics
 
 
-def calibrated(statistics: Statistics, features: Array, labels: Array) -> Statistics:
+def calibrated(
+    statistics: Statistics, features: Array, labels: Array, frozen: bool = False
+) -> Statistics:
     """Match the mean confidence on unseen images to their accuracy.
 
-    The images speak for their own classes; the others keep their share of the old temperature.
+    If the features are `frozen`, the old temperature still holds, and the classes that have no
+    image here keep their share of it.
     """
     scores = replace(statistics, temperature=1.0).discriminant()(features)
     # Laplace's rule: a few right answers do not show that all will be right.
@@ -22,7 +25,7 @@ def calibrated(statistics: Statistics, features: Array, labels: Array) -> Statis
         middle = (low + high) / 2
         too_sure = softmax(scores / np.exp(middle)).max(1).mean() > accuracy
         low, high = (middle, high) if too_sure else (low, middle)
-    share = len(np.unique(labels)) / len(statistics.counts)
+    share = len(np.unique(labels)) / len(statistics.counts) if frozen else 1.0
     return replace(
         statistics, temperature=float(np.exp(low) ** share * statistics.temperature ** (1 - share))
     )

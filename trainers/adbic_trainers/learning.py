@@ -61,8 +61,9 @@ def learn_state(
 def with_held_out(checkpoint: Checkpoint, features: Array, labels: Array) -> Checkpoint:
     """Calibrate on images that learning has not seen, then count them in the statistics too."""
     assert checkpoint.statistics and checkpoint.method
-    statistics = drift.absorb(calibrated(checkpoint.statistics, features, labels), features, labels)
     frozen = method_class(checkpoint.method).frozen
+    statistics = calibrated(checkpoint.statistics, features, labels, frozen)
+    statistics = drift.absorb(statistics, features, labels)
     readout = statistics.discriminant() if frozen else checkpoint.readout
     return replace(checkpoint, statistics=statistics, readout=readout)
 
