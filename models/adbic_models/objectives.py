@@ -134,15 +134,25 @@ def accuracy(scores: Array, labels: Array, group_sizes: list[int], free: Array) 
 
 
 def paper(scores: Array, labels: Array, group_sizes: list[int], free: Array) -> Array:
-    """Thesis 5.1.2: 300 epochs of Adam at 1e-3, with L2 penalties of 5e-3 and 5e-2."""
+    """Thesis 5.1.2: 300 epochs of Adam at 1e-3, with L2 penalties of 5e-3 and 5e-2.
+
+    As the authors do, it keeps the epoch with the best top-5; the penalty's optimum is far worse.
+    """
     order = np.random.default_rng(0).permutation(len(labels))
     parts = np.split(order, range(128, len(order), 128))
     batches = [_Problem(scores[part], labels[part], group_sizes) for part in parts]
     row, adam = identity_row(len(group_sizes)), _Adam(1e-3)
-    for batch in batches * 300:
-        gradient = batch.gradient(batch.probabilities(row)) + row * [5e-3, 5e-2]
-        row += adam.step(gradient) * free[:, None]
-    return row
+    best, most_hits = row, 0
+    for _ in range(300):
+        hits = 0
+        for batch in batches:
+            probabilities = batch.probabilities(row)
+            hits += int(((probabilities > probabilities[batch.true]).sum(0) < 5).sum())
+            gradient = batch.gradient(probabilities) + row * [5e-3, 5e-2]
+            row = row + adam.step(gradient) * free[:, None]
+        if hits >= most_hits:
+            best, most_hits = row, hits
+    return best
 
 
 OBJECTIVES: dict[str, Callable[[Array, Array, list[int], Array], Array]] = {
