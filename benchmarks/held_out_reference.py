@@ -11,7 +11,7 @@ from adbic_runtime.metrics import incremental_mean, outcomes_by_state
 from adbic_runtime.scores import Scores
 from adbic_runtime.terminal import columns
 
-SHRINKAGES = (0.0, 0.1, 0.25, 0.5)
+SHRINKAGES = (0.0, 0.1, 0.25, 0.5, 0.75, 0.9)
 
 
 def accuracy(scores: Scores) -> float:
