@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import warnings
+from contextlib import suppress
 from pkgutil import resolve_name
 from typing import NoReturn
 
@@ -18,6 +19,7 @@ OWN_COMMANDS = {
     "eval": "adbic_runtime.commands.evaluate:evaluate",
     "inspect": "adbic_runtime.commands.inspect:inspect",
 }
+INTERRUPTED = 128 + signal.SIGINT
 _EXTRAS = {"export": "export", "import": "export", "demo": "demo"}
 
 
@@ -56,7 +58,7 @@ def execute(command: click.Command, args: list[str] | None = None, extra: str = 
         return 2
     except KeyboardInterrupt:
         say("interrupted")
-        return 128 + signal.SIGINT
+        return INTERRUPTED
     except BrokenPipeError:
         _drop_stdout()
         return 141
@@ -87,4 +89,10 @@ def main(command: click.Command = adbic, extra: str = "train") -> NoReturn:
         if signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:  # nohup keeps its say.
             signal.signal(getattr(signal, name), signal.default_int_handler)
     warnings.filterwarnings("ignore", module="PIL")  # A bad image gets its own message.
-    sys.exit(execute(command, extra=extra))
+    status = execute(command, extra=extra)
+    if status == INTERRUPTED:
+        # Files are cleaned up by now, and a normal exit would wait for every worker thread.
+        with suppress(OSError):
+            sys.stdout.flush()
+        os._exit(status)
+    sys.exit(status)

@@ -39,4 +39,5 @@ def map_batches(
         while pending:
             yield from pending.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        # No waiting: an interrupt can leave a lock of the pool held, and a worker stuck on it.
+        pool.shutdown(wait=False, cancel_futures=True)
