@@ -51,13 +51,13 @@ class Classifier:
             raise AdbicError(f"min_confidence must lie between 0 and 1, not {min_confidence}")
         self.path, self.min_confidence = os.fspath(model), min_confidence
         self.threads = threads or usable_cores()
-        self._providers = [providers] if isinstance(providers, str) else list(providers or [CPU])
-        self._on_cpu = self._providers == [CPU]
+        self.providers = [providers] if isinstance(providers, str) else list(providers or [CPU])
+        self._on_cpu = self.providers == [CPU]
         with reading(model, "an ONNX model"):
             refuse_checkpoint(model)
             self._file, self._version = os.path.abspath(model), _version_of(model)
             narrow_threads = 1 if self._on_cpu else self.threads
-            self._narrow = open_session(self._file, narrow_threads, self._providers)
+            self._narrow = open_session(self._file, narrow_threads, self.providers)
             self.info = ModelInfo.from_metadata(self._narrow.get_modelmeta().custom_metadata_map)
             if self._narrow.get_outputs()[0].shape[-1] != len(self.class_names):
                 raise AdbicError("its class names do not match its outputs")
@@ -80,7 +80,7 @@ class Classifier:
 
     @params.setter
     def params(self, params: Table | StrPath | None) -> None:
-        table = params if params is None or isinstance(params, Table) else Table.load(params)
+        table = Table.given(params)
         if table and self.info.correction != "none":
             raise AdbicError(
                 f"{self.path}: is already corrected ({self.info.correction}), so {table.name} "
@@ -121,7 +121,7 @@ class Classifier:
             if not self._wide:
                 wide = self._narrow
                 with suppress(Exception):
-                    opened = open_session(self._file, self.threads, self._providers)
+                    opened = open_session(self._file, self.threads, self.providers)
                     # If the file was replaced or removed since loading, the first model stays.
                     wide = opened if _version_of(self._file) == self._version else wide
                 self._wide = wide

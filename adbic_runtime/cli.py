@@ -20,7 +20,14 @@ OWN_COMMANDS = {
     "inspect": "adbic_runtime.commands.inspect:inspect",
 }
 INTERRUPTED = 128 + signal.SIGINT
-_EXTRAS = {"export": "export", "import": "export", "demo": "demo"}
+_MODULE_EXTRAS = {"faiss": "remind", "ray": "ray"}
+_COMMAND_EXTRAS = {
+    **dict.fromkeys(["export", "import"], "export"),
+    "predict": "html",
+    "report": "report",
+    "demo": "demo",
+    "survey": "train,export",
+}
 
 
 def registered(group: str) -> dict[str, str]:
@@ -44,7 +51,13 @@ def adbic() -> None:
     """Teach an image classifier new classes without the old images, and ship one ONNX file."""
 
 
-def execute(command: click.Command, args: list[str] | None = None, extra: str = "train") -> int:
+def invoke(*words: object) -> None:
+    """Run one command from inside another."""
+    with adbic.make_context("adbic", list(map(str, words))) as context:
+        adbic.invoke(context)
+
+
+def execute(command: click.Command, args: list[str] | None = None) -> int:
     """Run a command. Return 0 if all was done, 1 if some images failed, 2 if nothing was done."""
     args = sys.argv[1:] if args is None else args
     try:
@@ -63,8 +76,8 @@ def execute(command: click.Command, args: list[str] | None = None, extra: str = 
         _drop_stdout()
         return 141
     except ModuleNotFoundError as error:
-        named = _EXTRAS.get(args[0], extra) if args else extra
-        say(f"error: this needs {error.name}; in adbic's folder, run: pip install '.[{named}]'")
+        extra = _extra_with(error.name, args[0] if command is adbic and args else command.name)
+        say(f"error: this needs {error.name}; in adbic's folder, run: pip install '.[{extra}]'")
     except AdbicError as error:
         say(f"error: {error}")
     except MemoryError:
@@ -77,19 +90,24 @@ def execute(command: click.Command, args: list[str] | None = None, extra: str = 
     return 2
 
 
+def _extra_with(module: str | None, command: str | None) -> str:
+    by_command = _COMMAND_EXTRAS.get(command or "", "train")
+    return _MODULE_EXTRAS.get((module or "").partition(".")[0], by_command)
+
+
 def _drop_stdout() -> None:
     """Keep Python from failing once more as it flushes a closed pipe or a full disk."""
     sys.stdout = open(os.devnull, "w")  # noqa: SIM115
     sys.__stdout__ = sys.stdout  # type: ignore[misc]
 
 
-def main(command: click.Command = adbic, extra: str = "train") -> NoReturn:
+def main(command: click.Command = adbic) -> NoReturn:
     # A polite kill unwinds like Ctrl-C, so that no partial file is left behind.
     for name in {"SIGTERM", "SIGHUP"} & vars(signal).keys():
         if signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:  # nohup keeps its say.
             signal.signal(getattr(signal, name), signal.default_int_handler)
     warnings.filterwarnings("ignore", module="PIL")  # A bad image gets its own message.
-    status = execute(command, extra=extra)
+    status = execute(command)
     if status == INTERRUPTED:
         # Files are cleaned up by now, and a normal exit would wait for every worker thread.
         with suppress(OSError):

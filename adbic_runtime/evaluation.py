@@ -11,20 +11,15 @@ from adbic_runtime.errors import AdbicError, StrPath
 from adbic_runtime.folders import class_folders
 from adbic_runtime.held_out import HeldOut
 from adbic_runtime.metrics import Outcomes, incremental_mean, outcomes_by_state
+from adbic_runtime.policy import default_correction
 from adbic_runtime.scores import Scores
-from adbic_runtime.statistics import default_correction
 from adbic_runtime.table import Table
 from adbic_runtime.terminal import progress
 
 
 def evaluate_scores(source: StrPath, table: Table | None) -> dict[str, Any]:
     raw = Scores.load(source)
-    if table:
-        correction, corrected = "params", raw.corrected(table)
-    elif Path(source).is_dir():
-        correction, corrected = default_correction(raw.states), as_exported(source, raw)
-    else:
-        correction, corrected = "none", raw
+    correction, corrected = corrected_scores(source, raw, table)
     sizes = raw.group_sizes
     pairs = zip(outcomes_by_state(raw), outcomes_by_state(corrected), strict=True)
     states: list[dict[str, Any]] = [
@@ -44,13 +39,21 @@ def evaluate_scores(source: StrPath, table: Table | None) -> dict[str, Any]:
     return {"correction": correction, **means, "states": states}
 
 
-def as_exported(run: StrPath, raw: Scores) -> Scores:
-    """The scores that each state of a run would give after a default export."""
-    scores = list(raw.scores)
-    for state in range(1, raw.states + 1):
-        if default_correction(state) == "realign":
-            held_out = HeldOut.load(run, state)
-            scores[state - 1] = held_out.statistics.discriminant()(held_out.features)
+def corrected_scores(source: StrPath, raw: Scores, table: Table | None) -> tuple[str, Scores]:
+    """The correction and its scores: the table's, or for a run, those of a default export."""
+    if table:
+        return "params", raw.corrected(table)
+    correction = default_correction(raw.metadata.get("method"), raw.states)
+    if correction == "realign" and Path(source).is_dir():
+        return correction, realigned(source, raw)
+    return "none", raw
+
+
+def realigned(run: StrPath, raw: Scores) -> Scores:
+    scores = raw.scores[:1]
+    for state in range(2, raw.states + 1):
+        held_out = HeldOut.load(run, state)
+        scores.append(held_out.statistics.discriminant()(held_out.features))
     return replace(raw, scores=scores)
 
 

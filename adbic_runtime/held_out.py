@@ -1,5 +1,6 @@
 """One state of a run, as much as is needed to score any correction without images or torch."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ class HeldOut:
     features: Array  # images x features
     labels: Array
     statistics: Statistics
+    seconds: float = math.nan  # of processor time, to learn this state
 
     @staticmethod
     def path(run: StrPath, state: int) -> Path:
@@ -27,8 +29,12 @@ class HeldOut:
             stored: dict[str, Any] = {
                 k: each if each.ndim else each.item() for k, each in arrays.items()
             }
-            return cls(stored.pop("features"), stored.pop("labels"), Statistics(**stored))
+            own = {
+                key: stored.pop(key) for key in ("features", "labels", "seconds") if key in stored
+            }
+            return cls(statistics=Statistics(**stored), **own)
 
     def save(self, run: StrPath, state: int) -> None:
-        arrays = {"features": self.features, "labels": self.labels, **vars(self.statistics)}
+        arrays = {**vars(self), **vars(self.statistics)}
+        del arrays["statistics"]
         write_npz(self.path(run, state), arrays, {})

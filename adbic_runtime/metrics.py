@@ -45,11 +45,19 @@ class Outcomes:
         counts = np.bincount(groups, minlength=len(group_sizes))
         return [float(100 * hit / n) if n else None for hit, n in zip(hits, counts, strict=True)]
 
+    def reliability(self) -> tuple[Array, Array, Array]:
+        """Mean confidence, accuracy and share of the images, in each used bin of confidence."""
+        bins = np.minimum(self.confidences * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
+        _, bins, counts = np.unique(bins, return_inverse=True, return_counts=True)
+        confidence, accuracy = (
+            100 * np.bincount(bins, each) / counts for each in (self.confidences, self.ranks == 0)
+        )
+        return confidence, accuracy, counts / len(bins)
+
     def calibration_error(self) -> float:
         """The mean gap between confidence and accuracy, over equal bins of confidence."""
-        bins = np.minimum(self.confidences * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
-        gaps = np.bincount(bins, self.confidences - (self.ranks == 0))
-        return float(100 * np.abs(gaps).sum() / len(bins))
+        confidence, accuracy, shares = self.reliability()
+        return float(np.abs(confidence - accuracy) @ shares)
 
 
 def outcomes_by_state(scores: Scores) -> list[Outcomes]:
@@ -59,3 +67,10 @@ def outcomes_by_state(scores: Scores) -> list[Outcomes]:
 def incremental_mean(by_state: Sequence[float]) -> float:
     """The mean over states 2 to S (Eq. 5.1). A single state stands for itself."""
     return fmean(by_state[1:] or by_state)
+
+
+def gap_to_joint(accuracies: Sequence[float], joint: Sequence[float]) -> float | None:
+    """G_IL (defence Eq. 14): the mean of (A - joint) / (100 - joint). None if joint is perfect."""
+    if max(joint) >= 100:
+        return None
+    return fmean((a - bound) / (100 - bound) for a, bound in zip(accuracies, joint, strict=True))

@@ -23,21 +23,31 @@ def usable_cores() -> int:
     return cores or 1
 
 
+def in_order(
+    submit: Callable[[list[Item]], Future[list[Result]]],
+    items: Iterable[Item],
+    batch_size: int,
+    ahead: int,
+) -> Iterator[Result]:
+    """Submit batches, at most `ahead` past the oldest unfinished one, and yield their results."""
+    source = iter(items)
+    pending: deque[Future[list[Result]]] = deque()
+    while batch := list(islice(source, batch_size)):
+        pending.append(submit(batch))
+        while pending and (len(pending) > ahead or pending[0].done()):
+            yield from pending.popleft().result()
+    while pending:
+        yield from pending.popleft().result()
+
+
 def map_batches(
     work: Callable[[list[Item]], list[Result]], items: Iterable[Item], batch_size: int, threads: int
 ) -> Iterator[Result]:
     """The results of `work` on successive batches of `items`, which is read as needed."""
-    source = iter(items)
-    pending: deque[Future[list[Result]]] = deque()
     pool = ThreadPoolExecutor(threads)
     try:
-        while batch := list(islice(source, batch_size)):
-            pending.append(pool.submit(work, batch))
-            # Enough is queued that one slow image does not idle the other threads.
-            while pending and (len(pending) > 4 * threads or pending[0].done()):
-                yield from pending.popleft().result()
-        while pending:
-            yield from pending.popleft().result()
+        # Enough is queued that one slow image does not idle the other threads.
+        yield from in_order(lambda batch: pool.submit(work, batch), items, batch_size, 4 * threads)
     finally:
         # No waiting: an interrupt can leave a lock of the pool held, and a worker stuck on it.
         pool.shutdown(wait=False, cancel_futures=True)

@@ -1,7 +1,7 @@
 """The last layer as it ships. Every head, and every correction, comes down to one of these."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,19 +20,32 @@ def unit_length(features: Array) -> Array:
 
 @dataclass(frozen=True)
 class Readout:
-    """scores = f @ weight.T + bias, where f is scaled to unit length first if `normalize`."""
+    """scores = f @ weight.T + bias, where f is scaled to unit length first if `normalize`.
+
+    With a `gate`, an image also gets `gated_bias` if the gate is 1 at its highest score.
+    """
 
     weight: Array  # classes x features
     bias: Array  # classes
     normalize: bool = False
+    gate: Array | None = None  # classes
+    gated_bias: Array | None = None  # classes
 
     def __call__(self, features: Array) -> Array:
         scores: Array = (unit_length(features) if self.normalize else features) @ self.weight.T
-        return scores + self.bias
+        scores += self.bias
+        if self.gate is not None:
+            scores += self.gate[scores.argmax(1), None] * self.gated_bias
+        return scores
 
     def scaled(self, alpha: Array, beta: Array | float = 0.0) -> "Readout":
         """The layer whose scores are alpha * scores + beta, with one alpha for each class."""
+        assert self.gate is None, "scaling would move the gate"
         return Readout(self.weight * alpha[:, None], self.bias * alpha + beta, self.normalize)
 
     def folded(self, table: Table, group_sizes: Sequence[int]) -> "Readout":
         return self.scaled(*table.per_class(group_sizes))
+
+    def of_classes(self, chosen: Array) -> "Readout":
+        arrays = {key: each for key, each in vars(self).items() if isinstance(each, np.ndarray)}
+        return replace(self, **{key: each[chosen] for key, each in arrays.items()})  # type: ignore[arg-type]

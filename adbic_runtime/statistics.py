@@ -49,8 +49,3 @@ class Statistics:
         noise = np.random.default_rng(0).standard_normal((len(labels), len(axes)), np.float32)
         features = self.means[labels] + noise @ (axes * np.sqrt(variances.clip(0))).T
         return unit_length(features) * self.lengths[labels, None], labels
-
-
-def default_correction(state: int) -> str:
-    """What `auto` does for a model with statistics. One state has no bias to correct."""
-    return "realign" if state > 1 else "none"

@@ -10,12 +10,18 @@ from numpy.typing import ArrayLike
 
 from adbic_runtime.errors import AdbicError, StrPath, blame, reading
 from adbic_runtime.files import Array, read_npz, write_npz
+from adbic_runtime.policy import corrects_itself
 
 SHIPPED = Path(__file__).with_name("tables")
 
 
 def shipped_tables() -> list[str]:
     return sorted(path.stem for path in SHIPPED.glob("*.npz"))
+
+
+def check_correctable(method: str | None) -> None:
+    if corrects_itself(method):
+        raise AdbicError(f"{method} corrects its own scores, so a table would correct them twice")
 
 
 class Table:
@@ -61,6 +67,10 @@ class Table:
                 raise AdbicError("not an adBiC table: it has no 'values'")
             return cls(arrays["values"], metadata, str(source))
 
+    @classmethod
+    def given(cls, params: "Table | StrPath | None") -> "Table | None":
+        return params if params is None or isinstance(params, Table) else cls.load(params)
+
     def save(self, path: StrPath) -> None:
         write_npz(path, {"values": self.values}, self.metadata)
 
@@ -91,6 +101,7 @@ class Table:
         """Refuse a model or scores, named `source`, that this table was not made for."""
         made_for = self.metadata.get("method")
         with blame(source):
+            check_correctable(method)
             if made_for and method and made_for != method:
                 raise AdbicError(f"its method is {method}, but {self.name} was made for {made_for}")
             if states > self.states:

@@ -3,6 +3,7 @@ import shutil
 import numpy as np
 import pytest
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 
 from adbic_runtime import Table
 from support import COLOURS, NEW, OLD, adbic, write_classes
@@ -48,3 +49,22 @@ def dataset(tmp_path_factory):
     write_classes(folder / "train", COLOURS, 6)
     write_classes(folder / "test", COLOURS, 3, seed=1)
     return folder
+
+
+@pytest.fixture(scope="session")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def page(browser):
+    """A page on which any script error or dialog fails the test."""
+    page, faults = browser.new_page(), []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+    yield page
+    page.close()
+    assert not faults

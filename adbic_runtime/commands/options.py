@@ -24,6 +24,9 @@ params_option = click.option(
     "--params", metavar="TABLE", help="An adBiC table: a path, or a shipped one such as lucir_s10."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+ray_option = click.option(
+    "--ray", metavar="ADDRESS", help="Spread the work over a Ray cluster: HOST:PORT, or auto."
+)
 threads_option = click.option(
     "--threads", type=click.IntRange(1, 1024), help="Default: the cores that this process may use."
 )

@@ -11,10 +11,11 @@ import click
 
 from adbic_runtime import rows
 from adbic_runtime.classifier import Classifier
-from adbic_runtime.commands.options import PATH, params_option, threads_option
+from adbic_runtime.commands.options import PATH, params_option, ray_option, threads_option
 from adbic_runtime.errors import AdbicError
 from adbic_runtime.files import atomic_write, check_writable
 from adbic_runtime.folders import find_images
+from adbic_runtime.prediction import Prediction
 from adbic_runtime.terminal import printable, progress, say
 
 
@@ -23,7 +24,7 @@ from adbic_runtime.terminal import printable, progress, say
 @click.argument("paths", nargs=-1, required=True)
 @params_option
 @click.option("--top-k", type=click.IntRange(1), default=1, help="Classes to give for each image.")
-@click.option("--out", type=PATH, help="A .csv or .jsonl file. Default: stdout.")
+@click.option("--out", type=PATH, help="A .csv, .jsonl or .html file. Default: stdout.")
 @click.option(
     "--min-confidence",
     type=click.FloatRange(0, 1),
@@ -32,6 +33,7 @@ from adbic_runtime.terminal import printable, progress, say
 )
 @threads_option
 @click.option("--provider", "providers", multiple=True, help="An onnxruntime execution provider.")
+@ray_option
 def predict(
     model: Path,
     paths: tuple[str, ...],
@@ -41,10 +43,11 @@ def predict(
     min_confidence: float,
     threads: int | None,
     providers: tuple[str, ...],
+    ray: str | None,
 ) -> None:
     """Classify image files, and the images under folders."""
-    if out and out.suffix.lower() not in (".csv", ".jsonl"):
-        raise AdbicError(f"{out}: --out must end in .csv or .jsonl")
+    if out and out.suffix.lower() not in (".csv", ".jsonl", ".html"):
+        raise AdbicError(f"{out}: --out must end in .csv, .jsonl or .html")
     if out:
         check_writable(out, model)
     classifier = Classifier(
@@ -57,12 +60,14 @@ def predict(
         raise AdbicError(f"{first}: no such file or folder")
 
     top_k = min(top_k, len(classifier.class_names))
-    predictions = classifier.predict_many(chain([first], images))
-    if sys.stderr.isatty() and (out or not sys.stdout.isatty()):
-        total = sum(1 for _ in find_images(paths))
-        predictions = iter(progress(predictions, total=total, unit=" images"))
     done = failed = 0
-    with _writer(out, top_k, classifier.class_names) as write:
+    with (
+        _predictions(classifier, chain([first], images), ray) as predictions,
+        _writer(out, top_k, classifier.class_names) as write,
+    ):
+        if sys.stderr.isatty() and (out or not sys.stdout.isatty()):
+            total = sum(1 for _ in find_images(paths))
+            predictions = iter(progress(predictions, total=total, unit=" images"))
         for prediction in predictions:
             write(rows.as_row(prediction, top_k))
             done += 1
@@ -77,8 +82,26 @@ def predict(
 
 
 @contextmanager
+def _predictions(
+    classifier: Classifier, images: Iterator[str], address: str | None
+) -> Iterator[Iterator[Prediction]]:
+    if not address:
+        yield classifier.predict_many(images)
+        return
+    from adbic_runtime import cluster
+
+    with cluster.connected(address):
+        yield cluster.predict_many(classifier, images)
+
+
+@contextmanager
 def _writer(out: Path | None, top_k: int, class_names: list[str]) -> Iterator[rows.Writer]:
-    if out:
+    if out and out.suffix.lower() == ".html":
+        from adbic_runtime.sheet import sheet_writer
+
+        with atomic_write(out, "w", encoding="utf-8") as page, sheet_writer(page, top_k) as write:
+            yield write
+    elif out:
         writer = rows.jsonl_writer if out.suffix.lower() == ".jsonl" else rows.csv_writer
         with atomic_write(out, "w", encoding="utf-8", newline="") as stream:
             yield writer(stream, top_k)

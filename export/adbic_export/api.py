@@ -46,5 +46,4 @@ def export_module(
     weight = as_array(head.weight.float())[:classes]
     bias = weight[:, 0] * 0 if head.bias is None else as_array(head.bias.float())[:classes]
     checkpoint = Checkpoint(network, [*map(list, groups)], None, Readout(weight, bias), statistics)
-    table = params if params is None or isinstance(params, Table) else Table.load(params)
-    export_checkpoint(checkpoint, out, Path(out), params=table)
+    export_checkpoint(checkpoint, out, Path(out), params=Table.given(params))

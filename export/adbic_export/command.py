@@ -57,4 +57,4 @@ def export(
 
 
 def main() -> None:
-    cli.main(export, extra="export")
+    cli.main(export)

@@ -3,14 +3,14 @@
 import numpy as np
 
 from adbic_models.checkpoint import Checkpoint
-from adbic_models.fitting import fit_row
+from adbic_models.fitting import fit_on_memory, fit_row
 from adbic_models.objectives import identity_row
 from adbic_runtime.errors import AdbicError
 from adbic_runtime.files import Array
 from adbic_runtime.metrics import Outcomes
+from adbic_runtime.policy import corrects_itself
 from adbic_runtime.readout import Readout
-from adbic_runtime.statistics import Statistics, default_correction
-from adbic_runtime.table import Table
+from adbic_runtime.table import Table, check_correctable
 
 SAMPLES = 20_000
 
@@ -22,23 +22,42 @@ def choose(checkpoint: Checkpoint, correction: str, params: Table | None) -> str
     if params:
         return "params"
     if correction == "auto":
-        return default_correction(len(checkpoint.groups)) if checkpoint.statistics else "none"
+        return checkpoint.default_correction
+    return correction
+
+
+def explained(checkpoint: Checkpoint, correction: str, table: Table | None) -> str:
+    if correction == "params" and table:
+        return f"the table {table.name}"
+    if table:
+        return f"table, fitted on {table.metadata['references'][0]}"
+    if corrects_itself(checkpoint.method):
+        place = "in place of" if correction == "realign" else "beyond"
+        return f"{correction}, {place} {checkpoint.method}'s own"
     return correction
 
 
 def corrected_readout(checkpoint: Checkpoint, correction: str, table: Table | None) -> Readout:
     if table:
         return checkpoint.readout.folded(table, checkpoint.group_sizes)
-    return _statistics(checkpoint).discriminant() if correction == "realign" else checkpoint.readout
+    return checkpoint.realigned() if correction == "realign" else checkpoint.readout
 
 
 def own_table(checkpoint: Checkpoint) -> Table:
-    """A table fitted on features drawn from the statistics. Earlier states' rows do nothing."""
-    sizes = checkpoint.group_sizes
+    """A table fitted on the memory's images, or else on features drawn from the statistics.
+
+    Earlier states' rows do nothing.
+    """
+    sizes, memory = checkpoint.group_sizes, checkpoint.memory
+    check_correctable(checkpoint.method)
     if len(sizes) < 2:
         raise AdbicError("is at state 1, and a table starts at state 2")
-    row = fit_row(*_drawn_scores(checkpoint), sizes, "adbic", "accuracy")
-    metadata = {**_traits(checkpoint), "references": ["the model's own statistics"]}
+    if memory and memory.holds_images and np.unique(memory.labels).size == sum(sizes):
+        scores = checkpoint.readout(memory.features(checkpoint.network))
+        source, row = "memory", fit_on_memory(scores, memory.labels, sizes)
+    else:
+        source, row = "statistics", fit_row(*_drawn_scores(checkpoint), sizes, "adbic", "accuracy")
+    metadata = {**_traits(checkpoint), "references": [f"the model's own {source}"]}
     return Table.from_rows([*map(identity_row, range(2, len(sizes))), row], metadata)
 
 
@@ -79,13 +98,7 @@ def _traits(checkpoint: Checkpoint) -> dict[str, object]:
     }
 
 
-def _statistics(checkpoint: Checkpoint) -> Statistics:
-    if not checkpoint.statistics:
-        raise AdbicError("holds no class statistics to correct it with")
-    return checkpoint.statistics
-
-
 def _drawn_scores(checkpoint: Checkpoint) -> tuple[Array, Array]:
     each = int(np.clip(SAMPLES // len(checkpoint.class_names), 10, 500))
-    features, labels = _statistics(checkpoint).draw(each)
+    features, labels = checkpoint.needed_statistics().draw(each)
     return checkpoint.readout(features), labels

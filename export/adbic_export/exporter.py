@@ -29,7 +29,7 @@ def export_checkpoint(
     with blame(name):
         table = corrections.own_table(checkpoint) if correction == "table" else params
         readout = corrections.corrected_readout(checkpoint, correction, table)
-    say(f"correction: {f'the table {params.name}' if params else correction}")
+    say(f"correction: {corrections.explained(checkpoint, correction, table)}")
 
     network = checkpoint.network
     info = ModelInfo(

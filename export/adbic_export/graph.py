@@ -10,8 +10,9 @@ import warnings
 import numpy as np
 import onnx
 import torch
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper, numpy_helper
 
+from adbic_export import declarations
 from adbic_models.network import Network
 from adbic_runtime.model_info import INPUT, PROBABILITIES, SCORES, ModelInfo
 from adbic_runtime.readout import NORM_FLOOR, Readout
@@ -53,14 +54,18 @@ def with_readout(backbone: onnx.ModelProto, readout: Readout, info: ModelInfo) -
             helper.make_node("Clip", ["head.norm", "head.floor"], ["head.length"]),
             helper.make_node("Div", [FEATURES, "head.length"], [features]),
         ]
-    nodes += [
-        helper.make_node("Gemm", [features, "head.weight", "head.bias"], [SCORES], transB=1),
-        helper.make_node("Softmax", [SCORES], [PROBABILITIES], axis=1),
-    ]
-    outputs = [
-        helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", len(readout.bias)])
-        for name in (SCORES, PROBABILITIES)
-    ]
+    linear = SCORES if readout.gate is None else "head.linear"
+    nodes += [helper.make_node("Gemm", [features, "head.weight", "head.bias"], [linear], transB=1)]
+    if readout.gate is not None and readout.gated_bias is not None:
+        constants |= {"head.gate": readout.gate, "head.gated_bias": readout.gated_bias}
+        nodes += [
+            helper.make_node("ArgMax", [linear], ["head.best"], axis=1),
+            helper.make_node("Gather", ["head.gate", "head.best"], ["head.open"]),
+            helper.make_node("Mul", ["head.open", "head.gated_bias"], ["head.shift"]),
+            helper.make_node("Add", [linear, "head.shift"], [SCORES]),
+        ]
+    nodes += [helper.make_node("Softmax", [SCORES], [PROBABILITIES], axis=1)]
+    outputs = declarations.outputs(len(readout.bias))
     weights = [numpy_helper.from_array(each.astype("f4"), name) for name, each in constants.items()]
     body = backbone.graph
     graph = helper.make_graph(

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, compose, helper, numpy_helper
 
+from adbic_export import declarations
 from adbic_runtime.errors import AdbicError, reading
 from adbic_runtime.files import Array
 from adbic_runtime.metrics import softmax
@@ -126,10 +127,7 @@ def _between(
     """A graph with adbic's input and outputs, and only the weights that are still used."""
     size, used = info.preprocessing.size, {name for node in nodes for name in node.input}
     image = helper.make_tensor_value_info(INPUT, TensorProto.UINT8, ["batch", size, size, 3])
-    outputs = [
-        helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", len(info.class_names)])
-        for name in (SCORES, PROBABILITIES)
-    ]
+    outputs = declarations.outputs(len(info.class_names))
     weights = [each for each in source.initializer if each.name in used]
     return helper.make_graph(nodes, "adbic", [image], outputs, weights)
 

@@ -1,5 +1,7 @@
 """Backbones by name: those that start from scratch, and the models of timm and torchvision."""
 
+from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 from torch import nn
@@ -16,11 +18,12 @@ FROM_SCRATCH = {
     "resnet18-32": Preprocessing(32, 32),
     "resnet18-224": Preprocessing(224, 256),
 }
-MAX_PRETRAINED_SIZE = 384  # Models made for more, such as DINOv2's 518, are run at 224.
+MAX_PRETRAINED_SIZE = 384  # Models made for more are run at 224.
+DINOV2_SIZE = 196  # A quarter less work than at 224, and about as accurate.
 
 
 def build_backbone(
-    name: str, signed: bool = False, pretrained: bool | str = False
+    name: str, signed: bool = False, pretrained: bool | str = False, size: int | None = None
 ) -> tuple[nn.Module, int]:
     """A module from normalised images to features, and their number.
 
@@ -35,9 +38,7 @@ def build_backbone(
         return _torchvision_backbone(name.removeprefix("torchvision:"))
     if name not in FROM_SCRATCH:
         # The head goes after loading: asked for none, timm accepts a file that lacks any weight.
-        model = (
-            timm_model(name, pretrained) if pretrained else timm_model(name, False, num_classes=0)
-        )
+        model = timm_model(name, pretrained, size, **({} if pretrained else {"num_classes": 0}))
         model.reset_classifier(0)
         return model, model.head_hidden_size
     model = timm_model("resnet18.a1_in1k", pretrained=False, num_classes=0)
@@ -48,7 +49,26 @@ def build_backbone(
     return model, model.num_features
 
 
+def lower_layers(backbone: Any) -> list[nn.Module]:
+    """The layers before a backbone's last stage. The last of them gives all that passes on."""
+    if isinstance(backbone, SmallNet | ResNet32):
+        cut = "stages.0" if isinstance(backbone, SmallNet) else "layer2"
+    elif len(getattr(backbone, "feature_info", ())) > 1:
+        cut = backbone.feature_info[-2]["module"]
+    else:
+        raise AdbicError("this backbone does not name its stages, so it cannot be cut in two")
+    layers: list[nn.Module] = []
+    parent = backbone
+    for step in cut.split("."):
+        earlier = takewhile(lambda child: child[0] != step, parent.named_children())  # noqa: B023
+        layers += [layer for _, layer in earlier]
+        parent = parent.get_submodule(step)
+    return [*layers, parent]
+
+
 def preprocessing_of(name: str) -> Preprocessing:
+    if name.endswith("_dinov2.lvd142m"):
+        return replace(timm_preprocessing(name), size=DINOV2_SIZE, resize=DINOV2_SIZE)
     return FROM_SCRATCH.get(name) or timm_preprocessing(name)
 
 
@@ -59,12 +79,13 @@ def timm_preprocessing(name: str) -> Preprocessing:
     return Preprocessing(size, resize, config.interpolation, tuple(config.mean), tuple(config.std))
 
 
-def timm_model(name: str, pretrained: bool | str, **options: Any) -> Any:
+def timm_model(name: str, pretrained: bool | str, size: int | None = None, **options: Any) -> Any:
     import timm
 
     config = _timm_config(name)
-    if config.fixed_input_size and _size_of(config) != config.input_size[-1]:
-        options["img_size"] = _size_of(config)
+    size = size or _size_of(config)
+    if config.fixed_input_size and size != config.input_size[-1]:
+        options["img_size"] = size
     if isinstance(pretrained, str):
         with reading(pretrained, f"weights for {name}"), open(pretrained, "rb"):
             local = {"file": pretrained}

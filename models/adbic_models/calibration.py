@@ -10,7 +10,11 @@ from adbic_runtime.statistics import TEMPERATURE, Statistics
 
 
 def calibrated(
-    statistics: Statistics, features: Array, labels: Array, frozen: bool = False
+    statistics: Statistics,
+    features: Array,
+    labels: Array,
+    frozen: bool = False,
+    least: float = TEMPERATURE,
 ) -> Statistics:
     """Match the mean confidence on unseen images to their accuracy.
 
@@ -20,7 +24,7 @@ def calibrated(
     scores = replace(statistics, temperature=1.0).discriminant()(features)
     # Laplace's rule: a few right answers do not show that all will be right.
     accuracy = ((scores.argmax(1) == labels).sum() + 1) / (len(labels) + 2)
-    low, high = np.log([TEMPERATURE, 1e5])
+    low, high = np.log([least, 1e5])
     for _ in range(20):
         middle = (low + high) / 2
         too_sure = softmax(scores / np.exp(middle)).max(1).mean() > accuracy

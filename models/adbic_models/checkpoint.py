@@ -1,4 +1,4 @@
-"""The .pt file: all that the next state, or an export, needs. It holds no images and no code."""
+"""The .pt file: all that the next state, or an export, needs. It holds no code."""
 
 import io
 import pickle
@@ -10,15 +10,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from adbic_models.memory import Memory
 from adbic_models.network import Network
 from adbic_runtime.errors import AdbicError, StrPath, check_version, reading
 from adbic_runtime.files import atomic_write
+from adbic_runtime.policy import default_correction
 from adbic_runtime.preprocessing import Preprocessing
 from adbic_runtime.readout import Readout
 from adbic_runtime.statistics import Statistics
 
 FORMAT = "adbic-checkpoint"
-VERSION = 1
+VERSION = 2
 
 
 @dataclass
@@ -31,6 +33,7 @@ class Checkpoint:
     recipe: str | None = None  # None if adbic did not train it
     flip: bool = True
     notes: dict[str, Tensor] = field(default_factory=dict)  # what the method keeps between states
+    memory: Memory | None = None  # the only place for images, and only if they were asked for
 
     @property
     def class_names(self) -> list[str]:
@@ -39,6 +42,18 @@ class Checkpoint:
     @property
     def group_sizes(self) -> list[int]:
         return [len(group) for group in self.groups]
+
+    @property
+    def default_correction(self) -> str:
+        return default_correction(self.method, len(self.groups)) if self.statistics else "none"
+
+    def realigned(self) -> Readout:
+        return self.needed_statistics().discriminant()
+
+    def needed_statistics(self) -> Statistics:
+        if not self.statistics:
+            raise AdbicError("holds no class statistics to correct it with")
+        return self.statistics
 
     def save(self, path: StrPath) -> None:
         stored = {
@@ -55,6 +70,7 @@ class Checkpoint:
             "readout": _to_tensors(self.readout),
             "statistics": self.statistics and _to_tensors(self.statistics),
             "notes": self.notes,
+            "memory": self.memory and _to_tensors(self.memory),
         }
         # Through memory, because torch hides a full disk behind an error of its own.
         buffer = io.BytesIO()
@@ -75,6 +91,7 @@ class Checkpoint:
                 network.eval(),
                 readout=Readout(**_to_arrays(stored["readout"])),
                 statistics=stored["statistics"] and Statistics(**_to_arrays(stored["statistics"])),
+                memory=Memory(**_to_arrays(stored["memory"])) if stored.get("memory") else None,
                 **{key: stored[key] for key in ("groups", "method", "recipe", "flip", "notes")},
             )
 
@@ -92,6 +109,7 @@ def describe(path: StrPath) -> dict[str, Any]:
         "group_sizes": checkpoint.group_sizes,
         "preprocessing": asdict(checkpoint.network.preprocessing),
         "statistics": checkpoint.statistics is not None,
+        "exemplars": len(checkpoint.memory.labels) if checkpoint.memory else 0,
         "class_names": checkpoint.class_names,
     }
 
@@ -117,7 +135,7 @@ def _check_sums(stream: io.BufferedReader) -> None:
     stream.seek(0)
 
 
-def _to_tensors(record: Readout | Statistics) -> dict[str, Any]:
+def _to_tensors(record: Readout | Statistics | Memory) -> dict[str, Any]:
     fields = vars(record).items()
     return {
         key: torch.tensor(each) if isinstance(each, np.ndarray) else each for key, each in fields

@@ -22,9 +22,12 @@ def measure(features: Array, labels: Array) -> Statistics:
     return Statistics(counts, means, centred.T @ centred / len(unit), lengths.astype(np.float32))
 
 
-def carry(old: Statistics, before: Array, after: Array) -> Statistics:
-    """Move `old` by the affine map that takes the same images' features `before` to `after`."""
-    source, target = unit_length(before).astype(np.float64), unit_length(after).astype(np.float64)
+def carry(old: Statistics, before: Array, after: Array, fixed: int = 0) -> Statistics:
+    """Move `old` by the affine map that takes the same images' features `before` to `after`.
+
+    The first `fixed` features are known not to move.
+    """
+    source, target = (unit_length(each)[:, fixed:].astype(np.float64) for each in (before, after))
     source_mean, target_mean = source.mean(0), target.mean(0)
     source, target = source - source_mean, target - target_mean
     gram = source.T @ source / len(source)
@@ -34,15 +37,18 @@ def carry(old: Statistics, before: Array, after: Array) -> Statistics:
     # Each image's error had it been left out. With few images, the plain error is near zero.
     leverage = (1 + np.einsum("ij,ij->i", source @ inverse, source)) / len(source)
     residual = (target - source @ mapping) / (1 - leverage).clip(0.02)[:, None]
-    means = (old.means - source_mean) @ mapping + target_mean
-    covariance = mapping.T @ old.covariance @ mapping + residual.T @ residual / len(source)
+    offsets = old.means[:, fixed:] - source_mean
+    means, covariance = old.means.copy(), old.covariance.copy()
+    means[:, fixed:] = offsets @ mapping + target_mean
+    covariance[:, fixed:] = covariance[:, fixed:] @ mapping
+    covariance[fixed:] = mapping.T @ covariance[fixed:]
+    covariance[fixed:, fixed:] += residual.T @ residual / len(source)
     # The same regression, on the logarithm, predicts how long the new features are.
     log_length = np.log(np.linalg.norm(after, axis=1) + NORM_FLOOR)
     slope = inverse @ (source.T @ log_length / len(source))
-    predicted = (old.means - source_mean) @ slope + log_length.mean()
+    predicted = offsets @ slope + log_length.mean()
     lengths = np.exp(predicted.clip(log_length.min(), log_length.max()))
-    means, covariance, lengths = (each.astype("f4") for each in (means, covariance, lengths))
-    return Statistics(old.counts, means, covariance, lengths, old.temperature)
+    return Statistics(old.counts, means, covariance, lengths.astype("f4"), old.temperature)
 
 
 def absorb(old: Statistics | None, features: Array, labels: Array) -> Statistics:

@@ -38,11 +38,12 @@ def without(checkpoint: Checkpoint, names: Collection[str]) -> Checkpoint:
         for parts in (head.weights, head.biases)
     )
     groups = [[name for name in group if name not in names] for group in checkpoint.groups]
-    readout, statistics = checkpoint.readout, checkpoint.statistics
+    statistics, memory = checkpoint.statistics, checkpoint.memory
     return replace(
         checkpoint,
         groups=list(filter(None, groups)),
-        readout=replace(readout, weight=readout.weight[classes], bias=readout.bias[classes]),
+        readout=checkpoint.readout.of_classes(classes),
+        memory=memory and memory.of_classes(classes),
         statistics=statistics and statistics.of_classes(classes),
         notes={
             key: note[torch.from_numpy(classes if len(note) == len(classes) else states)]

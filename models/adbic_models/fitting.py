@@ -1,13 +1,13 @@
 """Tables from scores: fit each reference (Algorithm 1), then average (thesis 4.2)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from adbic_models.objectives import OBJECTIVES
-from adbic_runtime.errors import AdbicError
+from adbic_models.objectives import OBJECTIVES, identity_row
+from adbic_runtime.errors import AdbicError, StrPath
 from adbic_runtime.files import Array
 from adbic_runtime.scores import Scores
 from adbic_runtime.table import Table
@@ -22,6 +22,19 @@ def fit_row(
     free = np.full(len(group_sizes), layer == "adbic")
     free[-1] = True
     return OBJECTIVES[objective](scores, labels, group_sizes, free)
+
+
+def fit_on_memory(
+    scores: Array, labels: Array, group_sizes: list[int], layer: str = "adbic"
+) -> Array:
+    """A row from a handful of images, by cross-entropy.
+
+    If their scores are all right already, no optimum exists and nothing is changed. So too if
+    the optimum would turn a group's scores upside down, which only noise can ask for.
+    """
+    row = fit_row(scores, labels, group_sizes, layer, "likelihood")
+    usable = (scores.argmax(1) != labels).any() and (row[:, 0] > 0).all()
+    return row if usable else identity_row(len(group_sizes))
 
 
 def fit_table(
@@ -52,6 +65,11 @@ def fit_table(
     table = Table.from_rows(rows, metadata)
     table.name = scores.name
     return table
+
+
+def fit_average(sources: Iterable[StrPath], layer: str, objective: str, shrinkage: float) -> Table:
+    """The mean of a table for each scores file or run."""
+    return average([fit_table(Scores.load(each), layer, objective, shrinkage) for each in sources])
 
 
 def average(tables: Sequence[Table]) -> Table:

@@ -54,4 +54,4 @@ class CosineHead(LinearHead):
         return self.sigma * F.normalize(super().weight())
 
 
-HEADS = {"linear": LinearHead, "cosine": CosineHead}
+HEADS = {"linear": LinearHead, "cosine": CosineHead, "anchored": LinearHead}

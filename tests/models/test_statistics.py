@@ -81,3 +81,15 @@ def test_held_out_images_calibrate_an_overconfident_discriminant():
     )
     assert before.accuracy() == after.accuracy()
     assert after.calibration_error() < 8 and before.calibration_error() > 10
+
+
+def test_fixed_features_stay_and_their_covariance_follows_the_moving_ones():
+    rng = np.random.default_rng(0)
+    turn = np.eye(8)
+    turn[3:, 3:] = np.linalg.qr(rng.normal(size=(5, 5)))[0]
+    old, labels = clusters(3, 50, 8)
+    new = rng.normal(size=(2000, 8))
+    carried = drift.carry(drift.measure(old, labels), new, new @ turn, fixed=3)
+    truth = drift.measure(old @ turn, labels)
+    np.testing.assert_allclose(carried.means, truth.means, atol=1e-3)
+    np.testing.assert_allclose(carried.covariance, truth.covariance, atol=1e-4)

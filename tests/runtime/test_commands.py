@@ -154,7 +154,7 @@ def test_an_interrupt_leaves_the_old_output_and_nothing_else(work, tmp_path, how
     while not any(tmp_path.glob(".*.partial")) and child.poll() is None:
         time.sleep(0.005)
     child.send_signal(how)
-    assert (child.communicate()[1], child.returncode) == ("interrupted\n", 130)
+    assert (child.communicate(timeout=60)[1], child.returncode) == ("interrupted\n", 130)
     assert out.read_text() == "old" and len(list(tmp_path.iterdir())) == 2
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from adbic_runtime.metrics import Outcomes, incremental_mean
+from adbic_runtime.metrics import Outcomes, gap_to_joint, incremental_mean
 
 
 def test_top_k_groups_and_ties():
@@ -20,3 +20,8 @@ def test_calibration_error_is_the_gap_between_confidence_and_accuracy():
 def test_the_mean_leaves_out_state_1():
     assert incremental_mean([90, 50, 30]) == 40
     assert incremental_mean([90]) == 90
+
+
+def test_the_gap_to_joint_is_in_units_of_joints_own_error():
+    assert gap_to_joint([50, 70], [75, 90]) == pytest.approx((-1 - 2) / 2)
+    assert gap_to_joint([50], [100]) is None

@@ -28,12 +28,12 @@ def backbone(tmp_path_factory):
 @pytest.mark.parametrize(
     ("given", "photos", "chosen"),
     [
-        ({}, False, ("lwf", "small", "cpu")),
+        ({}, False, ("anchored", "small", "cpu")),
         ({}, True, ("frozen", "vit_small_patch14_dinov2.lvd142m", "pretrained")),
         ({"method": "lucir"}, True, ("lucir", "vit_small_patch14_dinov2.lvd142m", "pretrained")),
-        ({"backbone": "small"}, True, ("lwf", "small", "cpu")),
+        ({"backbone": "small"}, True, ("anchored", "small", "cpu")),
         ({"backbone": TINY}, False, ("frozen", TINY, "pretrained")),
-        ({"recipe": "paper"}, True, ("lwf", "resnet18-32", "paper")),
+        ({"recipe": "paper"}, True, ("anchored", "resnet18-32", "paper")),
     ],
 )
 def test_defaults_follow_the_images_and_what_was_named(given, photos, chosen):

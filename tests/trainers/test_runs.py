@@ -85,7 +85,7 @@ def test_transfer_draws_different_references_and_can_add_more(dataset, tmp_path)
     draws = [json.loads(path.read_text())["groups"] for path in tmp_path.glob("*/run.json")]
     assert len({str(each) for each in draws}) == 3 and "red" not in str(draws)
     table = adbic("inspect", tmp_path / "table.npz", "--json").json
-    assert (table["method"], table["recipe"], table["backbone"]) == ("lwf", "cpu", "small")
+    assert (table["method"], table["recipe"], table["backbone"]) == ("anchored", "cpu", "small")
     assert (table["group_sizes"], len(table["references"])) == ([2, 2], 3)
 
 

@@ -17,7 +17,7 @@ def test_a_seed_repeats_a_checkpoint_exactly(work, tmp_path):
     assert trained(1) == trained(1) != trained(2)
 
 
-@pytest.mark.parametrize("method", ["lwf", "lucir", "siw"])
+@pytest.mark.parametrize("method", ["anchored", "lwf", "lucir", "siw"])
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_a_state_of_one_image_trains_and_exports(tmp_path, method, precision):
     model, how = tmp_path / "m.pt", ["--epochs", 1, "--precision", precision, "--method", method]

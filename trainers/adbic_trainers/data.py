@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from adbic_models.memory import Memory
 from adbic_runtime.errors import AdbicError, ImageError
 from adbic_runtime.files import Array
 from adbic_runtime.images import read_image, shorter_side
@@ -26,8 +27,9 @@ THUMBNAIL_SIDE = 64
 class Images:
     store: IO[bytes]
     size: int
-    slots: Array  # where each image lies in the store
+    slots: Array  # where each image lies in the store or, counted from the end, in `kept`
     labels: Array
+    kept: Array | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -38,12 +40,23 @@ class Images:
     def where(self, chosen: Array) -> "Images":
         return replace(self, slots=self.slots[chosen], labels=self.labels[chosen])
 
+    def beside(self, memory: Memory | None) -> "Images":
+        """These images, and then the memory's."""
+        if memory is None or not memory.holds_images:
+            return self
+        slots = np.append(self.slots, np.arange(-len(memory.labels), 0))
+        labels = np.append(self.labels, memory.labels)
+        return replace(self, slots=slots, labels=labels, kept=memory.items)
+
     def pixels(self, indices: Array) -> Tensor:
         """uint8, len(indices) x size x size x 3."""
         batch = np.empty((len(indices), self.size, self.size, 3), np.uint8)
         for image, slot in zip(batch, self.slots[indices].tolist(), strict=True):
-            self.store.seek(slot * image.nbytes)
-            self.store.readinto(image)  # type: ignore[attr-defined]
+            if slot < 0 and self.kept is not None:
+                image[:] = self.kept[slot]
+            else:
+                self.store.seek(slot * image.nbytes)
+                self.store.readinto(image)  # type: ignore[attr-defined]
         return torch.from_numpy(batch)
 
 

@@ -8,8 +8,7 @@ from typing import Any
 from adbic_runtime.metrics import outcomes_by_state
 from adbic_runtime.scores import SCORES_FILE, Scores
 from adbic_trainers.analysis import analyse
-from adbic_trainers.methods import method_class
-from adbic_trainers.plans import Dataset, Plan, even_sizes, grouped, shuffled
+from adbic_trainers.plans import Dataset, Plan, even_sizes, grouped, sharing_training, shuffled
 from adbic_trainers.references import reference_plans
 from adbic_trainers.settings import Settings
 
@@ -26,15 +25,8 @@ class Grid:
     out: Path
 
     def plans(self) -> list[Plan]:
-        plans: list[Plan] = []
-        for states in self.states:
-            trained: dict[str, list[Plan]] = {}
-            for method in self.methods:
-                cell = self._cell(method, states)
-                first = trained.setdefault(method_class(method).training, cell)
-                if first is not cell:
-                    cell = [replace(a, reuse=b.out) for a, b in zip(cell, first, strict=True)]
-                plans += cell
+        cells = [self._cell(method, states) for states in self.states for method in self.methods]
+        plans = sharing_training([plan for cell in cells for plan in cell])
         if self.joint:
             plans += [self._target(target, "joint", 1) for target in self.targets]
         return plans

@@ -12,11 +12,11 @@ from adbic_models.calibration import calibrated
 from adbic_models.checkpoint import Checkpoint
 from adbic_models.network import Network
 from adbic_runtime.files import Array
-from adbic_runtime.statistics import Statistics
 from adbic_trainers.data import Images
 from adbic_trainers.loop import device, features_of, keep_freed_memory, optimise
 from adbic_trainers.methods import method_class
-from adbic_trainers.methods.base import Method, State
+from adbic_trainers.methods.base import Method
+from adbic_trainers.methods.state import State
 from adbic_trainers.recipes import RECIPES
 from adbic_trainers.settings import Settings
 
@@ -30,58 +30,72 @@ def learn_state(
     torch.manual_seed(int(rng.integers(2**63)))
     torch.backends.cudnn.deterministic = True
     keep_freed_memory()
-    kind = method_class(settings.method)
-    if kind.needs_old_images:
-        previous = None
+    kind, sizes = method_class(settings.method), [len(group) for group in groups]
 
-    if previous:
-        network = copy.deepcopy(previous.network)
+    if previous and not kind.needs_old_images:
+        network, teacher = copy.deepcopy(previous.network), previous.network.to(device()).eval()
+        memory = previous.memory if settings.memory else None
+        state = State(network, teacher, sizes, dict(previous.notes), previous.statistics, memory)
     else:
         preprocessing = preprocessing_of(settings.backbone)
         network = Network(settings.backbone, kind.head, preprocessing, settings.weights or True)
-    for group in groups[len(network.head.weights) :]:
-        network.head.grow(len(group))
+        state = State(network, None, sizes, {})
+    state.settings, state.rng = settings, rng
+    for size in sizes[len(network.head.weights) :]:
+        network.head.grow(size)
     network.to(device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    notes = dict(previous.notes) if previous else {}
-    statistics = previous.statistics if previous else None
-    if kind.frozen:
-        statistics = drift.absorb(statistics, features_of(network, images), images.labels)
-        readout = statistics.discriminant()
-    else:
-        teacher = previous.network.to(device()).eval() if previous else None
-        method = kind(State(network, teacher, [len(group) for group in groups], notes))
-        statistics = _train(method, statistics, images, settings, rng)
-        readout = method.readout()
+    method = kind(state)
+    _learn(method, images)
     return Checkpoint(
-        network, groups, settings.method, readout, statistics, settings.recipe, settings.flip, notes
+        network,
+        groups,
+        settings.method,
+        method.readout(),
+        state.statistics,
+        settings.recipe,
+        settings.flip,
+        state.notes,
+        state.memory,
     )
 
 
 def with_held_out(checkpoint: Checkpoint, features: Array, labels: Array) -> Checkpoint:
     """Calibrate on images that learning has not seen, then count them in the statistics too."""
     assert checkpoint.statistics and checkpoint.method
-    frozen = method_class(checkpoint.method).frozen
-    statistics = calibrated(checkpoint.statistics, features, labels, frozen)
+    kind = method_class(checkpoint.method)
+    statistics = calibrated(
+        checkpoint.statistics, features, labels, not kind.trains_later, kind.temperature
+    )
     statistics = drift.absorb(statistics, features, labels)
-    readout = statistics.discriminant() if frozen else checkpoint.readout
+    readout = statistics.discriminant() if kind.discriminates else checkpoint.readout
     return replace(checkpoint, statistics=statistics, readout=readout)
 
 
-def _train(
-    method: Method,
-    old: Statistics | None,
-    images: Images,
-    settings: Settings,
-    rng: np.random.Generator,
-) -> Statistics:
-    """Train the method's network, and return the statistics in its new feature space."""
-    network, teacher = method.state.network, method.state.teacher
-    before = features_of(teacher, images) if teacher else None
-    if before is not None:
+def _learn(method: Method, new: Images) -> None:
+    """Train the network, and bring the state's memory and statistics up to date."""
+    state, settings = method.state, method.state.settings
+    network, teacher, recipe = state.network, state.teacher, RECIPES[settings.recipe]
+    images, before = new.beside(state.memory), None
+    if teacher is None:
+        method.first_state(images)
+    elif method.trains_later:
+        before = features_of(teacher, images)
         method.before_state(before, images.labels)
-    schedule = RECIPES[settings.recipe].schedule(method.training, not teacher, settings.epochs)
-    optimise(network, method.loss, images, schedule, settings, rng)
+    if method.trains_later if teacher else method.trains_first:
+        schedule = recipe.schedule(method.training, not teacher, settings.epochs)
+        optimise(network, method.loss, method.for_training(images), schedule, settings, state.rng)
     after = features_of(network, images)
+    if settings.memory:
+        state.memory = method.remember(new, after[: len(new)])
+    if teacher and "bal" in method.plugins:
+        balanced = new.where(np.zeros(len(new), bool)).beside(state.memory)
+        optimise(network, method.loss, balanced, schedule.gentler(), settings, state.rng)
+        after = features_of(network, images)
+
+    if state.statistics and before is not None:
+        state.statistics = drift.carry(state.statistics, before, after, network.fixed_features)
+    state.statistics = drift.absorb(state.statistics, after[: len(new)], new.labels)
+    if teacher is None:
+        state.statistics = replace(state.statistics, temperature=method.temperature)
     method.after_state(after, images.labels)
-    return drift.track(old, before, after, images.labels)

@@ -56,6 +56,10 @@ def optimise(
     rate = LearningRate(schedule, epochs * batches)
     where, bf16 = device(), uses_bf16(settings.precision)
     network.train()
+    for layer in network.modules():
+        # A frozen layer must keep its running statistics too.
+        if (own := list(layer.parameters())) and not any(each.requires_grad for each in own):
+            layer.eval()
     with progress(total=epochs * len(images), desc="learning", unit=" images") as bar:
         for _ in range(epochs):
             total = torch.zeros((), device=where)
@@ -92,13 +96,5 @@ def _optimiser(network: Network, schedule: Schedule) -> torch.optim.Optimizer:
     return torch.optim.SGD(groups, momentum=0.9, nesterov=True, weight_decay=decay, fused=True)
 
 
-@torch.no_grad()
 def features_of(network: Network, images: Images) -> Array:
-    """images x features, in fp32 and without augmentation, as the exported model sees them."""
-    network.eval()
-    batch_size = max(16, 128 * 32**2 // images.size**2)
-    features = np.empty((len(images), network.head.features), np.float32)
-    for start in progress(range(0, len(images), batch_size), desc="features", unit=" batches"):
-        indices = np.arange(start, min(start + batch_size, len(images)))
-        features[indices] = network(images.pixels(indices).to(device())).cpu().numpy()
-    return features
+    return network.features(images.pixels, len(images))

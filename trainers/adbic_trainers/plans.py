@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import numpy as np
 
 from adbic_runtime.errors import AdbicError
 from adbic_runtime.folders import class_folders
+from adbic_trainers.methods import training_of
 from adbic_trainers.settings import Settings
 
 ORDER_SEED = 1993
@@ -66,6 +67,9 @@ class Plan:
     out: Path
     reuse: Path | None = None  # a run that was trained alike, whose networks serve this one
 
+    def __post_init__(self) -> None:
+        self.settings.check_memory(len(self.class_names))
+
     @property
     def class_names(self) -> list[str]:
         return [name for group in self.groups for name in group]
@@ -78,6 +82,17 @@ class Plan:
                 sizes = [(os.path.basename(path), _size(path)) for path in files[name]]
                 digest.update(ascii((name, sizes)).encode())
         return {**asdict(self.settings), "groups": self.groups, "images": digest.hexdigest()}
+
+
+def sharing_training(plans: Sequence[Plan]) -> list[Plan]:
+    """The same plans, where each reuses the first one that trains as it would."""
+    trained: dict[object, Path] = {}
+    shared = []
+    for plan in plans:
+        how = training_of(plan.settings.method), replace(plan.settings, method="")
+        source = trained.setdefault((how, id(plan.dataset.train), str(plan.groups)), plan.out)
+        shared.append(plan if source == plan.out else replace(plan, reuse=source))
+    return shared
 
 
 def _size(path: str) -> int:

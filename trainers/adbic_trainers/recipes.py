@@ -18,6 +18,10 @@ class Schedule:
     adam: bool = False
     head_rate_factor: float = 1.0
 
+    def gentler(self) -> "Schedule":
+        """For balanced fine-tuning, which follows this one on far fewer images."""
+        return replace(self, rate=self.rate / 10)
+
 
 class LearningRate:
     """Follows a schedule through `steps` steps."""
@@ -54,6 +58,7 @@ class Recipe:
         return replace(chosen, epochs=epochs, least_steps=0) if epochs else chosen
 
 
+_FIRST, _LATER = Schedule(16, 0.1, least_steps=200), Schedule(7, 0.1, least_steps=100)
 _PAPER_LUCIR = Schedule(160, 0.1, milestones=(80 / 160, 120 / 160))
 # The thesis's rate of 1.0 and decay of 1e-5 are for a loss averaged over 100 outputs; ours sums.
 _PAPER_LWF = Schedule(70, 0.01, 1e-3, milestones=(20 / 70, 30 / 70, 40 / 70, 50 / 70), decay=0.2)
@@ -64,7 +69,12 @@ PHOTO_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
 RECIPES = {
     "cpu": Recipe(
         "small",
-        {"ft": (Schedule(16, 0.1, least_steps=200), Schedule(7, 0.1, least_steps=100))},
+        {
+            "ft": (_FIRST, _LATER),
+            "anchored": (replace(_FIRST, epochs=30), replace(_LATER, rate=0.05)),
+            # It replays four old maps for each new image, and its paper makes a single pass.
+            "remind": (_FIRST, Schedule(2, 0.05, least_steps=30)),
+        },
     ),
     "paper": Recipe(
         "resnet18-32",

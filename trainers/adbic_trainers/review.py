@@ -6,7 +6,6 @@ import numpy as np
 
 from adbic_models.checkpoint import Checkpoint
 from adbic_runtime.files import Array
-from adbic_runtime.statistics import default_correction
 from adbic_runtime.terminal import columns
 
 LEAST_IMAGES = 3
@@ -26,9 +25,8 @@ def hold_out(labels: Array, seed: int) -> Array:
 
 def review(checkpoint: Checkpoint, features: Array, labels: Array) -> str:
     """Each class's accuracy, worst first, and the commonest mistakes, as exported by default."""
-    readout = checkpoint.readout
-    if checkpoint.statistics and default_correction(len(checkpoint.groups)) == "realign":
-        readout = checkpoint.statistics.discriminant()
+    realigns = checkpoint.default_correction == "realign"
+    readout = checkpoint.realigned() if realigns else checkpoint.readout
     names, answers = checkpoint.class_names, readout(features).argmax(1)
     rows = [
         (names[label], count, float(100 * (answers[labels == label] == label).mean()))

@@ -1,10 +1,12 @@
 """Carrying out plans: a folder of checkpoints, features and scores that survives a kill."""
 
+import contextlib
 import json
 import multiprocessing
+import time
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +22,10 @@ from adbic_runtime.terminal import say
 from adbic_trainers.data import decoded
 from adbic_trainers.learning import learn_state
 from adbic_trainers.loop import features_of
-from adbic_trainers.methods import method_class
-from adbic_trainers.methods.base import State
+from adbic_trainers.methods import method_class, training_of
+from adbic_trainers.methods.state import State
 from adbic_trainers.plans import Plan
+from adbic_trainers.settings import Settings
 
 RECORD_FILE = "run.json"
 
@@ -46,10 +49,15 @@ def carry_out(plan: Plan) -> None:
     _write_scores(plan)
 
 
-def carry_out_all(plans: Sequence[Plan], jobs: int) -> None:
-    """Share the cores among `jobs` runs at a time, which is faster than all cores on each."""
+def carry_out_all(plans: Sequence[Plan], jobs: int, address: str | None = None) -> None:
+    """Share the cores among `jobs` runs at a time, which is faster than all cores on each.
+
+    With the `address` of a Ray cluster, each run is a task there.
+    """
     trained = [plan for plan in plans if not plan.reuse]
-    if jobs > 1:
+    if address:
+        _carry_out_on_cluster(trained, address)
+    elif jobs > 1:
         threads = max(1, torch.get_num_threads() // jobs)
         context = multiprocessing.get_context("spawn")
         with ProcessPoolExecutor(jobs, context, torch.set_num_threads, (threads,)) as pool:
@@ -58,9 +66,30 @@ def carry_out_all(plans: Sequence[Plan], jobs: int) -> None:
         carry_out(plan)
 
 
+def _carry_out_on_cluster(plans: Sequence[Plan], address: str) -> None:
+    """A run whose worker is lost is started again by Ray, and resumes from its last state."""
+    import ray
+
+    from adbic_runtime.cluster import connected
+
+    with connected(address):
+        gpus = min(1, ray.cluster_resources().get("GPU", 0))
+        task = ray.remote(num_cpus=1, num_gpus=gpus)(_carry_out_from)
+        pending = {task.remote(Path.cwd(), plan): plan for plan in plans}
+        while pending:
+            (done,), _ = ray.wait(list(pending))
+            ray.get(done)
+            say(f"{pending.pop(done).out}: done")
+
+
+def _carry_out_from(folder: Path, plan: Plan) -> None:
+    with contextlib.chdir(folder):  # A plan's paths may be relative.
+        carry_out(plan)
+
+
 def _stored_record(run: Path) -> dict[str, Any]:
     with reading(run / RECORD_FILE, "a run's record"):
-        return dict(json.loads((run / RECORD_FILE).read_text(encoding="utf-8")))
+        return asdict(Settings()) | json.loads((run / RECORD_FILE).read_text(encoding="utf-8"))  # type: ignore[no-any-return]
 
 
 def _differences(run: Path, record: dict[str, Any]) -> list[str]:
@@ -81,8 +110,7 @@ def _claim(out: Path, record: dict[str, Any]) -> None:
 
 def _check_reusable(plan: Plan, source: Path, record: dict[str, Any]) -> None:
     differences = _differences(source, record)
-    trained_by = method_class(_stored_record(source).get("method", ""))
-    if trained_by.training == method_class(plan.settings.method).training:
+    if training_of(_stored_record(source)["method"]) == training_of(plan.settings.method):
         differences = [key for key in differences if key != "method"]
     if differences:
         raise AdbicError(f"{source}: cannot be reused: it had other {', '.join(differences)}")
@@ -95,6 +123,8 @@ def _learn(plan: Plan) -> None:
     checkpoint = Checkpoint.load(checkpoint_path(plan.out, done)) if done else None
     if done:
         say(f"{plan.out}: resuming after state {done}")
+    if plan.settings.memory:
+        say(plan.settings.memory_notice())
     from_start = method_class(plan.settings.method).needs_old_images
     needed = [name for group in plan.groups[0 if from_start else done :] for name in group]
     train_files = {name: plan.dataset.train[name] for name in needed}
@@ -103,12 +133,14 @@ def _learn(plan: Plan) -> None:
         for state, group in enumerate(plan.groups[done:], done + 1):
             seen = sum(map(len, plan.groups[:state]))
             images = train.of_classes(0 if from_start else seen - len(group), seen)
+            start = time.process_time()
             checkpoint = learn_state(checkpoint, group, images, plan.settings)
+            seconds = time.process_time() - start
             checkpoint.save(checkpoint_path(plan.out, state))
             tested = test.of_classes(0, seen)
             features = features_of(checkpoint.network, tested)
             assert checkpoint.statistics
-            HeldOut(features, tested.labels, checkpoint.statistics).save(plan.out, state)
+            HeldOut(features, tested.labels, checkpoint.statistics, seconds).save(plan.out, state)
             raw = 100 * (checkpoint.readout(features).argmax(1) == tested.labels).mean()
             say(f"{plan.out}: state {state} of {states}, {seen} classes, raw accuracy {raw:.1f}")
 
@@ -117,8 +149,16 @@ def _read_out(plan: Plan, source: Path) -> None:
     method = plan.settings.method
     for state in range(1, len(plan.groups) + 1):
         trained = Checkpoint.load(checkpoint_path(source, state))
-        view = State(trained.network, None, trained.group_sizes, trained.notes)
-        readout = method_class(method)(view).readout()
+        view = State(
+            trained.network,
+            None,
+            trained.group_sizes,
+            trained.notes,
+            trained.statistics,
+            trained.memory,
+        )
+        with reading(source, f"a run with the notes that {method} reads"):
+            readout = method_class(method)(view).readout()
         replace(trained, method=method, readout=readout).save(checkpoint_path(plan.out, state))
         HeldOut.load(source, state).save(plan.out, state)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from adbic_runtime.errors import AdbicError
-from adbic_trainers.methods import DEFAULT_METHOD, PRETRAINED_METHOD
+from adbic_trainers.methods import DEFAULT_METHOD, PRETRAINED_METHOD, memory_rule
 from adbic_trainers.recipes import RECIPES
 
 if TYPE_CHECKING:
@@ -21,6 +21,23 @@ class Settings:
     seed: int = 0
     precision: str = "auto"
     weights: str | None = None
+    memory: int = 0
+    selection: str = "herding"
+
+    def check_memory(self, classes: int) -> None:
+        rule = memory_rule(self.method)
+        if self.memory and rule == "no":
+            raise AdbicError(f"{self.method} keeps no images; `adbic methods` lists those that can")
+        if not self.memory and rule == "needed":
+            raise AdbicError(f"{self.method} needs stored images; allow them with --memory N")
+        if 0 < self.memory < classes:
+            raise AdbicError(
+                f"--memory {self.memory} cannot hold an image of all {classes} classes"
+            )
+
+    def memory_notice(self) -> str:
+        held = "compressed features of images" if self.method == "remind" else "training images"
+        return f"note: with --memory {self.memory}, the checkpoint will hold {held}; no export will"
 
 
 @dataclass(frozen=True)
@@ -35,6 +52,8 @@ class Choices:
     seed: int = 0
     precision: str = "auto"
     weights: str | None = None
+    memory: int | None = None
+    selection: str | None = None
 
     def settings(self, photos: bool = False) -> Settings:
         """For a first state. `photos` are images large enough to want a pretrained backbone."""
@@ -56,6 +75,8 @@ class Choices:
         inherited = Settings(
             previous.method, previous.network.backbone_name, previous.recipe, previous.flip
         )
+        if memory := previous.memory:
+            inherited = replace(inherited, memory=memory.capacity, selection=memory.selection)
         chosen = self._over(inherited)
         for key in ("method", "backbone"):
             if getattr(chosen, key) != (fixed := getattr(inherited, key)):

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from adbic_runtime.classifier import Classifier
-from adbic_runtime.cli import adbic
+from adbic_runtime.cli import invoke
 from adbic_runtime.commands.options import PATH
 from adbic_runtime.evaluation import evaluate_model
 from adbic_runtime.files import atomic_write
@@ -61,8 +61,7 @@ def _run(words: list[str]) -> None:
         shutil.rmtree(words[1])
         return
     say(f"$ adbic {' '.join(words)}")
-    with adbic.make_context("adbic", words) as context:
-        adbic.invoke(context)
+    invoke(*words)
 
 
 def _write_digits(work: Path) -> None:

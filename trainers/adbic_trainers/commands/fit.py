@@ -4,10 +4,10 @@ from pathlib import Path
 
 import click
 
-from adbic_models.fitting import average, fit_table
+from adbic_models.fitting import fit_average
 from adbic_runtime.commands.options import PATH
 from adbic_runtime.files import check_writable
-from adbic_runtime.scores import SCORES_FILE, Scores
+from adbic_runtime.scores import SCORES_FILE
 from adbic_runtime.terminal import progress, say
 from adbic_trainers.commands.options import fitting_options, layer_option
 
@@ -20,8 +20,6 @@ from adbic_trainers.commands.options import fitting_options, layer_option
 def fit(scores: tuple[Path, ...], out: Path, layer: str, objective: str, shrinkage: float) -> None:
     """Fit a table on each scores file or run, and write their average."""
     check_writable(out, *scores, *(each / SCORES_FILE for each in scores))
-    table = average(
-        [fit_table(Scores.load(each), layer, objective, shrinkage) for each in progress(scores)]
-    )
+    table = fit_average(progress(scores), layer, objective, shrinkage)
     table.save(out)
     say(f"wrote {out}: {table.states} states, {table.values.size} floats")

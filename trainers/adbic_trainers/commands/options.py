@@ -8,7 +8,7 @@ import click
 from adbic_models.fitting import LAYERS
 from adbic_models.objectives import OBJECTIVES
 from adbic_runtime.commands.options import PATH, POSITIVE
-from adbic_trainers.methods import DEFAULT_METHOD, METHODS, PRETRAINED_METHOD
+from adbic_trainers.methods import DEFAULT_METHOD, PRETRAINED_METHOD, canonical
 from adbic_trainers.recipes import RECIPES
 from adbic_trainers.references import OBJECTIVE, SHRINKAGE
 
@@ -24,10 +24,32 @@ def stacked(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return apply
 
 
-method_option = click.option(
-    "--method",
-    type=click.Choice(list(METHODS)),
-    help=f"Default: {DEFAULT_METHOD}, or {PRETRAINED_METHOD} on a pretrained backbone.",
+class MethodName(click.ParamType):  # type: ignore[type-arg]
+    name = "method"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> str:
+        return canonical(value)
+
+
+METHOD = MethodName()
+selection_option = click.option(
+    "--selection",
+    type=click.Choice(["herding", "random"]),
+    help="How the memory's images are chosen. Default: herding.",
+)
+method_options = stacked(
+    click.option(
+        "--method",
+        type=METHOD,
+        help=f"See `adbic methods`. Default: {DEFAULT_METHOD}, "
+        f"or {PRETRAINED_METHOD} on a pretrained backbone.",
+    ),
+    click.option(
+        "--memory",
+        type=click.IntRange(0),
+        help="Keep this many images in the checkpoint. Default: none.",
+    ),
+    selection_option,
 )
 # These arrive as keyword arguments, one for each field of `Choices`.
 training_options = stacked(
@@ -69,9 +91,12 @@ def fitting_options(objective: str, shrinkage: float) -> Callable[[Command], Com
     )
 
 
+jobs_option = click.option(
+    "--jobs", type=POSITIVE, default=1, help="Runs at a time; they share the cores."
+)
 reference_options = stacked(
     click.option("--exclude", type=PATH, help="A text file of classes to leave out, one a line."),
     click.option("--name", help="What tables call the references. Default: the folder's name."),
-    click.option("--jobs", type=POSITIVE, default=1, help="Runs at a time; they share the cores."),
+    jobs_option,
     fitting_options(OBJECTIVE, SHRINKAGE),
 )

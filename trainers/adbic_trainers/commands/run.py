@@ -8,7 +8,7 @@ import click
 from adbic_runtime.commands.options import PATH, POSITIVE, Several
 from adbic_runtime.errors import AdbicError, blame
 from adbic_runtime.terminal import say
-from adbic_trainers.commands.options import method_option, training_options
+from adbic_trainers.commands.options import method_options, training_options
 from adbic_trainers.plans import ORDER_SEED, Dataset, Plan, even_sizes, grouped, shuffled
 from adbic_trainers.settings import Choices
 
@@ -30,8 +30,10 @@ from adbic_trainers.settings import Choices
     default=1.0,
     help="Use this share of each class's training images.",
 )
-@click.option("--reuse", type=PATH, help="An ft, ftplus or siw run to read out, not train again.")
-@method_option
+@click.option(
+    "--reuse", type=PATH, help="A run that trained alike, to read out and not train again."
+)
+@method_options
 @training_options
 def run(
     dataset: Path,

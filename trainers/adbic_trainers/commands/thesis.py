@@ -13,11 +13,11 @@ from adbic_runtime.scores import Scores
 from adbic_runtime.terminal import columns, say
 from adbic_trainers.analysis import analyse
 from adbic_trainers.commands.options import (
+    METHOD,
     fitting_options,
     reference_options,
     training_options,
 )
-from adbic_trainers.methods import METHODS
 from adbic_trainers.plans import Dataset
 from adbic_trainers.references import OBJECTIVE, SHRINKAGE, reference_pool
 from adbic_trainers.settings import Choices
@@ -29,7 +29,7 @@ from adbic_trainers.settings import Choices
 @click.option("--out", type=PATH, required=True, help="For the runs and results.json. It resumes.")
 @click.option(
     "--methods",
-    type=Several(click.Choice(list(METHODS))),
+    type=Several(METHOD),
     default="lwf,lucir,ftplus,siw",
     show_default=True,
 )

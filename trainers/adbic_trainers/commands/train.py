@@ -11,7 +11,7 @@ from adbic_runtime.files import check_writable, is_checkpoint
 from adbic_runtime.folders import class_folders
 from adbic_runtime.images import looks_like_image
 from adbic_runtime.terminal import say
-from adbic_trainers.commands.options import method_option, training_options
+from adbic_trainers.commands.options import method_options, training_options
 from adbic_trainers.methods import method_class
 from adbic_trainers.settings import Choices
 
@@ -21,7 +21,7 @@ from adbic_trainers.settings import Choices
 @click.option("--out", type=PATH, required=True, help="The checkpoint to write.")
 @click.option("--from", "source", type=PATH, help="The last state's checkpoint.")
 @click.option("--overwrite", is_flag=True, help="Replace --out even if classes are then lost.")
-@method_option
+@method_options
 @training_options
 def train(images: Path, out: Path, source: Path | None, overwrite: bool, **options: Any) -> None:
     """Learn one state from IMAGES, a folder of class folders."""
@@ -46,6 +46,7 @@ def train(images: Path, out: Path, source: Path | None, overwrite: bool, **optio
         preprocessing = preprocessing_of(settings.backbone)
     old = previous.class_names if previous else []
     new = _new_classes(images, set(files), set(old), settings.method, source)
+    settings.check_memory(len(old + new))
     if not overwrite and is_checkpoint(out):
         # Their images may be gone, so those classes could never be learned again.
         for name in sorted(set(Checkpoint.load(out).class_names) - {*old, *new}):
@@ -59,6 +60,8 @@ def train(images: Path, out: Path, source: Path | None, overwrite: bool, **optio
             f"learning {len(new)} new class{'es' * (len(new) != 1)} from {len(data)} images: "
             f"method {settings.method}, backbone {settings.backbone}, recipe {settings.recipe}"
         )
+        if settings.memory:
+            say(settings.memory_notice())
         held = hold_out(data.labels, settings.seed)
         checkpoint = learn_state(previous, new, data.where(~held), settings)
         held_out = features_of(checkpoint.network, data.where(held)), data.labels[held]
@@ -72,13 +75,15 @@ def _new_classes(
     images: Path, given: set[str], old: set[str], method: str, source: Path | None
 ) -> list[str]:
     kind = method_class(method)
+    # Where features never move, an old class can be given more images.
+    frozen = not (kind.trains_first or kind.trains_later)
     if kind.needs_old_images and (missing := old - given):
         raise AdbicError(f"{images}: lacks {min(missing)}; {method} needs every old class too")
-    if not (kind.needs_old_images or kind.frozen) and (again := old & given):
+    if not (kind.needs_old_images or frozen) and (again := old & given):
         raise AdbicError(
             f"{images / min(again)}: {source} already has this class, "
             f"and {method} can only add new ones"
         )
-    if len(old | given) < 2 or (given <= old and not kind.frozen):
+    if len(old | given) < 2 or (given <= old and not frozen):
         raise AdbicError(f"{images}: needs {'a new class' if old else 'two classes or more'}")
     return sorted(given - old)

@@ -5,14 +5,13 @@ from typing import Any
 
 import click
 
-from adbic_models.fitting import average, fit_table
-from adbic_runtime.commands.options import PATH, POSITIVE
+from adbic_models.fitting import fit_average
+from adbic_runtime.commands.options import PATH, POSITIVE, ray_option
 from adbic_runtime.folders import read_class_names
-from adbic_runtime.scores import Scores
 from adbic_runtime.terminal import say
 from adbic_trainers.commands.options import (
     layer_option,
-    method_option,
+    method_options,
     reference_options,
     training_options,
 )
@@ -27,8 +26,9 @@ from adbic_trainers.settings import Choices
 @click.option("--references", type=POSITIVE, default=4, show_default=True)
 @click.option("--out", type=PATH, required=True, help="For the runs and table.npz. It resumes.")
 @reference_options
+@ray_option
 @layer_option
-@method_option
+@method_options
 @training_options
 def transfer(
     images: Path,
@@ -41,6 +41,7 @@ def transfer(
     jobs: int,
     objective: str,
     shrinkage: float,
+    ray: str | None,
     layer: str,
     **options: Any,
 ) -> None:
@@ -50,9 +51,7 @@ def transfer(
 
     from adbic_trainers.runs import carry_out_all
 
-    carry_out_all(plans, jobs)
-    table = average(
-        [fit_table(Scores.load(plan.out), layer, objective, shrinkage) for plan in plans]
-    )
+    carry_out_all(plans, jobs, ray)
+    table = fit_average([plan.out for plan in plans], layer, objective, shrinkage)
     table.save(out / "table.npz")
     say(f"wrote {out / 'table.npz'} from {references} references")

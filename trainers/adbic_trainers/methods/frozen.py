@@ -1,11 +1,18 @@
-"""A pretrained backbone that never changes, under the discriminant of running statistics.
-
-This is streaming LDA (Hayes and Kanan, 2020). Learning in steps equals learning at once.
-"""
+"""Streaming LDA (Hayes and Kanan, 2020): fixed features under running statistics."""
 
 from adbic_trainers.methods.base import Method
 
 
-class Frozen(Method):
+class Slda(Method):
+    """Deep-SLDA learns its features at state 1."""
+
+    training = "slda"
+    trains_later = False
+    discriminates = True
+
+
+class Frozen(Slda):
+    """Pretrained features never change, so learning in steps equals learning at once."""
+
     training = "frozen"
-    frozen = True
+    trains_first = False

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from adbic_trainers.methods.base import Method
+from adbic_trainers.methods.ft import FineTuning
 
 
 def sigmoid_loss(scores: Tensor, labels: Tensor, old_scores: Tensor | None) -> Tensor:
@@ -17,11 +17,12 @@ def sigmoid_loss(scores: Tensor, labels: Tensor, old_scores: Tensor | None) -> T
     )
 
 
-class Lwf(Method):
+class Lwf(FineTuning):
     training = "lwf"
+    temperature = 2.5
 
     def loss(self, pixels: Tensor, labels: Tensor) -> Tensor:
         network, teacher = self.state.network, self.state.teacher
         with torch.no_grad():
-            old_scores = teacher.head(teacher(pixels)) if teacher else None
-        return sigmoid_loss(network.head(network(pixels)), labels, old_scores)
+            old_scores = teacher.scores(pixels) if teacher else None
+        return sigmoid_loss(network.scores(pixels), labels, old_scores)

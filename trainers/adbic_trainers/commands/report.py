@@ -1,0 +1,51 @@
+"""adbic report"""
+
+from pathlib import Path
+
+import click
+
+from adbic_models.fitting import average, fit_table
+from adbic_runtime.commands.options import PATH, params_option
+from adbic_runtime.errors import AdbicError
+from adbic_runtime.files import atomic_write, check_writable
+from adbic_runtime.scores import Scores
+from adbic_runtime.table import Table
+from adbic_runtime.terminal import say
+from adbic_trainers.references import OBJECTIVE, SHRINKAGE
+
+
+@click.command()
+@click.argument("runs", metavar="RUN...", type=PATH, nargs=-1, required=True)
+@click.option("--out", type=PATH, default="report.html", show_default=True)
+@params_option
+@click.option(
+    "--reference",
+    "references",
+    type=PATH,
+    multiple=True,
+    help="Instead of --params: a run or scores file to transfer a table from. It repeats.",
+)
+def report(
+    runs: tuple[Path, ...], out: Path, params: str | None, references: tuple[Path, ...]
+) -> None:
+    """Write one page on what the correction does to each RUN, or scores file.
+
+    A run of the method joint is drawn as the upper bound.
+    """
+    if params and references:
+        raise AdbicError("give either --params or --reference")
+    if out.suffix.lower() not in (".html", ".htm"):
+        raise AdbicError(f"{out}: --out must end in .html")
+    check_writable(out)
+
+    from adbic_trainers.report.page import write_report
+    from adbic_trainers.report.subject import Subject
+
+    tables = [fit_table(Scores.load(each), "adbic", OBJECTIVE, SHRINKAGE) for each in references]
+    table = average(tables) if tables else Table.given(params)
+    bounds = [each for each in runs if Scores.load(each).metadata.get("method") == "joint"]
+    subjects = [Subject.load(each, table) for each in runs if each not in bounds]
+    joints = [Subject.load(each, None) for each in bounds]
+    with atomic_write(out, "w", encoding="utf-8") as stream:
+        write_report(stream, subjects or joints, joints if subjects else [], tables)
+    say(f"wrote {out}")

@@ -1,0 +1,104 @@
+"""REMIND (Hayes et al., 2020): frozen lower layers, and replay of their quantised output.
+
+Its memory holds codes, as many as fit in the bytes of --memory images.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from adbic_models.backbones import lower_layers
+from adbic_models.memory import Memory
+from adbic_models.small import Stage
+from adbic_runtime.files import Array
+from adbic_trainers.data import Images
+from adbic_trainers.methods.base import Method
+from adbic_trainers.methods.quantiser import Quantiser
+from adbic_trainers.methods.state import State
+
+REPLAYED = 4  # for each new image
+MIXUP = 0.1
+CODEBOOK_PIXELS = 256 * 32**2 * 8
+
+
+class Remind(Method):
+    training = "remind"
+
+    def __init__(self, state: State) -> None:
+        super().__init__(state)
+        self.lower = lower_layers(state.network.backbone)
+        if state.memory and state.memory.codebook is not None:
+            self.quantiser = Quantiser(state.memory.codebook)
+
+    def before_state(self, features: Array, labels: Array) -> None:
+        for layer in self.lower:
+            layer.requires_grad_(False)
+
+    def loss(self, pixels: Tensor, labels: Tensor) -> Tensor:
+        memory, rng = self.state.memory, self.state.rng
+        if memory is None:
+            return super().loss(pixels, labels)
+        # Manifold mixup: each replayed map is a blend of two, and so is its label.
+        pairs = rng.integers(len(memory.labels), size=(2, REPLAYED * len(labels)))
+        shares = rng.dirichlet([MIXUP, MIXUP], pairs.shape[1]).astype("f4")
+        one_hot = np.eye(sum(self.state.group_sizes), dtype="f4")
+        old_maps, old_aims = (
+            np.einsum("np,pn...->n...", shares, each)
+            for each in (self.quantiser.decode(memory.items[pairs]), one_hot[memory.labels[pairs]])
+        )
+
+        def with_replay(maps: Array) -> Array:
+            # New maps are quantised too, or its noise would tell old from new.
+            return np.concatenate([self.quantiser.decode(self.quantiser.encode(maps)), old_maps])
+
+        with self._at_the_cut(with_replay):
+            scores = self.state.network.scores(pixels)
+        aims = np.concatenate([one_hot[labels.cpu().numpy()], old_aims])
+        return F.cross_entropy(scores.float(), torch.from_numpy(aims).to(scores.device))
+
+    def remember(self, images: Images, features: Array) -> Memory:
+        sample = self.state.rng.permutation(len(images))[: CODEBOOK_PIXELS // images.size**2]
+        if not self.state.memory:
+            maps = np.concatenate(self._through(images.pixels(sample), lambda maps: maps))
+            self.quantiser = Quantiser.trained(maps)
+        self.code_bytes = self.pack(images.pixels(sample[:1])).nbytes
+        return replace(super().remember(images, features), codebook=self.quantiser.codebook)
+
+    def capacity(self) -> int:
+        image_bytes = 3 * self.state.network.preprocessing.size**2
+        return math.ceil(self.state.settings.memory * max(1, image_bytes / self.code_bytes))
+
+    def pack(self, pixels: Tensor) -> Array:
+        return np.concatenate(self._through(pixels, self.quantiser.encode))
+
+    def _through(self, pixels: Tensor, convert: Callable[[Array], Array]) -> list[Array]:
+        batches: list[Array] = []
+
+        def collect(maps: Array) -> Array:
+            batches.append(convert(maps))
+            return maps
+
+        with self._at_the_cut(collect):
+            self.state.network.features(pixels.__getitem__, len(pixels))
+        return batches
+
+    @contextmanager
+    def _at_the_cut(self, change: Callable[[Array], Array]) -> Iterator[None]:
+        """Pass the lower layers' output, as images x places... x channels, through `change`."""
+
+        def hook(layer: nn.Module, inputs: tuple[Any, ...], maps: Tensor) -> Tensor:
+            tiled = isinstance(layer, Stage) and inputs[1]
+            axes = (2, 3) if tiled else (0, 1 if maps.ndim == 4 else 2)
+            changed = change(maps.movedim(axes, (0, -1)).float().cpu().numpy())
+            result = torch.from_numpy(changed).to(maps).movedim((0, -1), axes)
+            return result.contiguous() if tiled else result
+
+        with self.lower[-1].register_forward_hook(hook):
+            yield

@@ -1,0 +1,1 @@
+"""The HTML report: what a correction did to one or more runs."""
