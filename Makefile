@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test install
+.PHONY: demo test test-lowest install
 
 demo: install
 	$(BIN)/adbic demo
@@ -12,6 +12,13 @@ test: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest
+
+# The tests again, on the lowest versions that pyproject.toml allows.
+test-lowest: install
+	$(BIN)/pip install uv
+	$(BIN)/uv venv --seed --allow-existing .venv-lowest
+	$(BIN)/uv pip install --python .venv-lowest --resolution lowest-direct --editable ".[dev]"
+	.venv-lowest/bin/pytest
 
 install: .venv/installed
 

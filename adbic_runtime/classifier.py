@@ -21,7 +21,7 @@ from adbic_runtime.sessions import CPU, Provider, open_session
 from adbic_runtime.table import Table
 
 # A batch shares the cost of a call and of fetching weights; past this, only memory grows.
-CPU_BATCH_PIXELS = 32 * 32**2
+CPU_BATCH_PIXELS = 8 * 32**2
 LEAST_BATCH = 3
 ACCELERATOR_BATCH = 32
 THUMBNAIL_BYTES = 4096

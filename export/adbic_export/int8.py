@@ -64,6 +64,8 @@ def quantise(backbone: onnx.ModelProto, pixels: Array) -> onnx.ModelProto:
                 quant_format=quantization.QuantFormat.QDQ,
                 # The final pooling stays in float, so the head sees finer steps than 8 bits.
                 op_types_to_quantize=["Conv", "MatMul", "Gemm", "Add", "Relu", "MaxPool"],
+                # Anchors are small differences, which eight bits would lose, and gain no speed.
+                nodes_to_exclude=[n.name for n in backbone.graph.node if "/anchors/" in n.name],
                 per_channel=True,
                 activation_type=quantization.QuantType.QUInt8,
                 weight_type=quantization.QuantType.QInt8,

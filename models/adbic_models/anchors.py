@@ -84,7 +84,9 @@ class Anchors(nn.Module):
         return (counts.flatten(1) + 1e-4).sqrt()
 
     def _pooled(self, patches: Tensor, view: int) -> Tensor:
-        return self.cells[view] @ (patches @ self.centres[view]).sub_(THRESHOLD).relu_()
+        """The mean of relu(match - threshold). Subtracting last saves a pass over the matches."""
+        matches = (patches @ self.centres[view]).clamp_(min=THRESHOLD)
+        return (self.cells[view] @ matches - THRESHOLD).relu()
 
 
 def _mirrored(indices: Tensor, width: int, mirror: bool) -> Tensor:

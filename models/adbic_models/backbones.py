@@ -16,6 +16,7 @@ FROM_SCRATCH = {
     "resnet32": Preprocessing(32, 32),
     "resnet32-plain": Preprocessing(32, 32),
     "resnet18-32": Preprocessing(32, 32),
+    "resnet18-slim": Preprocessing(32, 32),
     "resnet18-224": Preprocessing(224, 256),
 }
 MAX_PRETRAINED_SIZE = 384  # Models made for more are run at 224.
@@ -41,9 +42,13 @@ def build_backbone(
         model = timm_model(name, pretrained, size, **({} if pretrained else {"num_classes": 0}))
         model.reset_classifier(0)
         return model, model.head_hidden_size
-    model = timm_model("resnet18.a1_in1k", pretrained=False, num_classes=0)
-    if name == "resnet18-32":
-        model.conv1, model.maxpool = nn.Conv2d(3, 64, 3, padding=1, bias=False), nn.Identity()
+    width = 20 if name == "resnet18-slim" else 64
+    channels = [width * 2**stage for stage in range(4)]
+    model = timm_model("resnet18.a1_in1k", pretrained=False, num_classes=0, channels=channels)
+    if name != "resnet18-224":
+        model.conv1, model.maxpool = nn.Conv2d(3, width, 3, padding=1, bias=False), nn.Identity()
+    if name == "resnet18-slim":  # timm's stem is always 64 wide.
+        model.bn1, model.layer1[0] = nn.BatchNorm2d(width), type(model.layer1[0])(width, width)
     if signed:
         model.layer4[-1].act2 = nn.Identity()
     return model, model.num_features

@@ -69,15 +69,16 @@ def test_facil_heads_give_the_groups_and_lucir_is_a_cosine(here):
 
 @pytest.mark.parametrize(("tool", "rows"), [("avalanche", [4, 0, 2]), ("mammoth", [0, 1, 2])])
 def test_unlearned_classes_are_left_out(here, tool, rows):
-    body, head = build_backbone("resnet32")[0].eval(), nn.Linear(64, 5)
+    body, head = build_backbone("resnet18-slim")[0].eval(), nn.Linear(160, 5)
     if tool == "avalanche":
-        stored = body.state_dict() | prefixed("fc.classifier.", head)
-        stored["fc.active_units"] = torch.tensor([1, 0, 1, 0, 1])
+        stored = {k.replace("downsample", "shortcut"): v for k, v in body.state_dict().items()}
+        stored |= prefixed("linear.classifier.", head)
+        stored["linear.active_units"] = torch.tensor([1, 0, 1, 0, 1])
     else:
         weights = prefixed("net.", body) | prefixed("net.classifier.", head)
         stored = {"model": {k.replace("downsample", "shortcut"): v for k, v in weights.items()}}
     torch.save(stored, "f.pt")
-    how = "--tool", tool, "--backbone", "resnet32", "--order", "4,0,2,1,3", "--groups", "2,1"
+    how = "--tool", tool, "--backbone", "resnet18-slim", "--order", "4,0,2,1,3", "--groups", "2,1"
     ours = imported("f.pt", *how)
     assert ours.class_names == list("eac")
     assert_scores(ours, head(body(FLOATS))[:, rows])

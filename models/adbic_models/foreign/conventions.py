@@ -15,8 +15,12 @@ PRESETS = {
     "pycil-cifar100": Preprocessing(
         32, 32, mean=(0.5071, 0.4867, 0.4408), std=(0.2675, 0.2565, 0.2761)
     ),
+    "avalanche-cifar100": Preprocessing(
+        32, 32, mean=(0.5071, 0.4865, 0.4409), std=(0.2673, 0.2564, 0.2762)
+    ),
     "imagenet": Preprocessing(224, 256),
 }
+PRESETS["mammoth-cifar100"] = PRESETS["pycil-cifar100"]
 
 
 @dataclass(frozen=True)

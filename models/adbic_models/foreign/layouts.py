@@ -90,15 +90,19 @@ def _plain(weights: Weights) -> Parts:
     return Parts({k: each for k, each in weights.items() if "active_units" not in k}, weight, bias)
 
 
+def _avalanche(weights: Weights) -> Parts:
+    return _plain(_renamed(weights, (r"\.shortcut\.", ".downsample.")))
+
+
 def _mammoth(weights: Weights) -> Parts:
     network = {key: each for key, each in weights.items() if key.startswith("net.")} or weights
-    return _plain(_renamed(network, (r"^net\.", ""), (r"\.shortcut\.", ".downsample.")))
+    return _avalanche(_renamed(network, (r"^net\.", "")))
 
 
 LAYOUTS: dict[str, Callable[[Weights], Parts]] = {
     "facil": _facil,
     "pycil": _pycil,
-    "avalanche": _plain,
+    "avalanche": _avalanche,
     "mammoth": _mammoth,
     "timm": _plain,
     "torchvision": _plain,

@@ -1,5 +1,6 @@
-"""The report's charts. Runs go by number in them, so that users' names stay in the HTML."""
+"""The report's charts. Runs go by number and method in them; users' names stay in the HTML."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,13 +22,14 @@ from adbic_trainers.report.subject import Subject
 MOST_WRITTEN_CELLS = 12  # along a heat map's side
 TSNE_POINTS = 600
 SHADES = colormaps["viridis"]
+NOT_PLAIN = re.compile(r"[^a-zA-Z0-9+ -]")  # Anything else could be read as mathematics.
 ACCURACY = "top-1, %"
 
 
 def _pair(titles: Sequence[str], x: str, y: str, same_scale: bool = True) -> tuple[Figure, Any]:
     """Two panels, side by side. Margins are fixed, as fitting them doubles the time to draw."""
     figure = Figure((10, 3.6))
-    figure.subplots_adjust(left=0.07, right=0.97, bottom=0.14, top=0.91, wspace=0.16)
+    figure.subplots_adjust(left=0.07, right=0.94, bottom=0.14, top=0.91, wspace=0.16)
     panels = figure.subplots(1, 2, sharex=True, sharey=same_scale)
     for panel, title in zip(panels, titles, strict=True):
         panel.set(title=title, xlabel=x)
@@ -55,7 +57,11 @@ def accuracy_by_state(runs: Sequence[Subject], joints: Sequence[Subject]) -> Fig
         for number, run in enumerate([*runs, *joints], 1):
             scores = getattr(run, key if number <= len(runs) else "raw")
             heights = [each.accuracy() for each in outcomes_by_state(scores)]
-            style = {"label": f"run {number}", "marker": "os^Dv"[number // 10 % 5], "markersize": 4}
+            style = {
+                "label": f"{number}: {NOT_PLAIN.sub('?', run.method)[:20]}",
+                "marker": "os^Dv"[number // 10 % 5],
+                "markersize": 4,
+            }
             if number > len(runs):
                 style |= {"label": "Joint", "color": "black", "linestyle": "--"}
                 if scores.states == 1:
@@ -174,6 +180,7 @@ def reliability(run: Subject) -> Figure:
         last = outcomes_by_state(scores)[-1]
         confidence, accuracy, share = last.reliability()
         panel.plot([0, 100], [0, 100], ":", color="grey")
+        panel.set_xticks(range(0, 101, 20))
         panel.plot(confidence, accuracy, linewidth=1)
         panel.scatter(confidence, accuracy, 8 + 500 * share)
         panel.text(2, 95, f"calibration error {last.calibration_error():.1f}")
