@@ -65,6 +65,12 @@ def refuse_checkpoint(path: StrPath) -> None:
         raise AdbicError("is a checkpoint; make a model of it with adbic-export")
 
 
+def refuse_model_name(path: StrPath) -> None:
+    """A checkpoint may hold images, so it must never pass for a model that is safe to ship."""
+    if Path(path).suffix.lower() == ".onnx":
+        raise AdbicError(f"{path}: a checkpoint cannot end in .onnx; use .pt, then adbic-export")
+
+
 def check_writable(out: Path, *inputs: StrPath | None, checkpoint: bool = False) -> None:
     """Fail before long work, not after it. `inputs` are files that `out` must not replace."""
     if out.is_dir():

@@ -32,8 +32,8 @@ def explained(checkpoint: Checkpoint, correction: str, table: Table | None) -> s
     if table:
         return f"table, fitted on {table.metadata['references'][0]}"
     if corrects_itself(checkpoint.method):
-        place = "in place of" if correction == "realign" else "beyond"
-        return f"{correction}, {place} {checkpoint.method}'s own"
+        place = "in place of" if correction == "realign" else "but"
+        return f"{correction} {place} {checkpoint.method}'s own"
     return correction
 
 

@@ -1,7 +1,6 @@
 """Backbones by name: those that start from scratch, and the models of timm and torchvision."""
 
 from dataclasses import replace
-from itertools import takewhile
 from typing import Any
 
 from torch import nn
@@ -54,21 +53,20 @@ def build_backbone(
     return model, model.num_features
 
 
-def lower_layers(backbone: Any) -> list[nn.Module]:
-    """The layers before a backbone's last stage. The last of them gives all that passes on."""
+def split(backbone: Any) -> tuple[nn.Module, list[nn.Module]]:
+    """The layer whose output is all that the last stage sees, and the layers after it."""
     if isinstance(backbone, SmallNet | ResNet32):
         cut = "stages.0" if isinstance(backbone, SmallNet) else "layer2"
     elif len(getattr(backbone, "feature_info", ())) > 1:
         cut = backbone.feature_info[-2]["module"]
     else:
         raise AdbicError("this backbone does not name its stages, so it cannot be cut in two")
-    layers: list[nn.Module] = []
-    parent = backbone
+    layer, upper = backbone, []
     for step in cut.split("."):
-        earlier = takewhile(lambda child: child[0] != step, parent.named_children())  # noqa: B023
-        layers += [layer for _, layer in earlier]
-        parent = parent.get_submodule(step)
-    return [*layers, parent]
+        children = dict(layer.named_children())
+        upper += list(children.values())[list(children).index(step) + 1 :]
+        layer = children[step]
+    return layer, upper
 
 
 def preprocessing_of(name: str) -> Preprocessing:

@@ -13,7 +13,7 @@ from torch import Tensor
 from adbic_models.memory import Memory
 from adbic_models.network import Network
 from adbic_runtime.errors import AdbicError, StrPath, check_version, reading
-from adbic_runtime.files import atomic_write
+from adbic_runtime.files import atomic_write, refuse_model_name
 from adbic_runtime.policy import default_correction
 from adbic_runtime.preprocessing import Preprocessing
 from adbic_runtime.readout import Readout
@@ -34,6 +34,7 @@ class Checkpoint:
     flip: bool = True
     notes: dict[str, Tensor] = field(default_factory=dict)  # what the method keeps between states
     memory: Memory | None = None  # the only place for images, and only if they were asked for
+    removed_states: int = 0  # A model cut back to one group is still biased by its training.
 
     @property
     def class_names(self) -> list[str]:
@@ -45,7 +46,8 @@ class Checkpoint:
 
     @property
     def default_correction(self) -> str:
-        return default_correction(self.method, len(self.groups)) if self.statistics else "none"
+        state = len(self.groups) + self.removed_states
+        return default_correction(self.method, state) if self.statistics else "none"
 
     def realigned(self) -> Readout:
         return self.needed_statistics().discriminant()
@@ -56,6 +58,7 @@ class Checkpoint:
         return self.statistics
 
     def save(self, path: StrPath) -> None:
+        refuse_model_name(path)
         stored = {
             "format": FORMAT,
             "format_version": VERSION,
@@ -70,6 +73,7 @@ class Checkpoint:
             "readout": _to_tensors(self.readout),
             "statistics": self.statistics and _to_tensors(self.statistics),
             "notes": self.notes,
+            "removed_states": self.removed_states,
             "memory": self.memory and _to_tensors(self.memory),
         }
         # Through memory, because torch hides a full disk behind an error of its own.
@@ -92,6 +96,7 @@ class Checkpoint:
                 readout=Readout(**_to_arrays(stored["readout"])),
                 statistics=stored["statistics"] and Statistics(**_to_arrays(stored["statistics"])),
                 memory=Memory(**_to_arrays(stored["memory"])) if stored.get("memory") else None,
+                removed_states=stored.get("removed_states", 0),
                 **{key: stored[key] for key in ("groups", "method", "recipe", "flip", "notes")},
             )
 

@@ -43,6 +43,7 @@ def without(checkpoint: Checkpoint, names: Collection[str]) -> Checkpoint:
         checkpoint,
         groups=list(filter(None, groups)),
         readout=checkpoint.readout.of_classes(classes),
+        removed_states=checkpoint.removed_states + int((~states).sum()),
         memory=memory and memory.of_classes(classes),
         statistics=statistics and statistics.of_classes(classes),
         notes={

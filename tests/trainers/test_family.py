@@ -79,7 +79,7 @@ def test_nothing_is_corrected_twice(survey, work, method, tmp_path):
     export = "export", "--model", checkpoint, "--out", tmp_path / "m.onnx"
     refused(*export, "--params", table, says=["state_02.pt", "twice"])
     refused(*export, "--correction", "table", says=["state_02.pt", "twice"])
-    assert f"beyond {method}'s own" in adbic(*export, "--correction", "none").err
+    assert f"none but {method}'s own" in adbic(*export, "--correction", "none").err
     with pytest.raises(AdbicError, match="twice"):
         Classifier(tmp_path / "m.onnx", params=table)
 
@@ -117,6 +117,34 @@ def test_memory_must_suit_the_method(work, tmp_path):
     refused(*command, "bic+th", says=["only ft and lwf"])
     refused(*command, "ft+nem+l2", says=["stacks only with bal"])
     refused(*command, "ft+", says=["unknown plug-in ''"])
+
+
+def test_a_checkpoint_cannot_pass_for_a_model(survey, work, tmp_path):
+    out = "--out", tmp_path / "m.ONNX"
+    refused("train", work / "test", *out, says=["m.ONNX", "cannot end in .onnx"])
+    refused("edit", survey[0] / "ft_m12/state_03.pt", "--remove", "red", *out, says=["m.ONNX"])
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("method", ["remind", "fr"])
+def test_a_memory_may_come_late_and_be_emptied_by_an_edit(method, tmp_path):
+    model = tmp_path / "m.pt"
+    how = "--out", model, "--epochs", 1, "--method", method
+    adbic("train", write_classes(tmp_path / "a", ["blue", "green"], 2), *how)
+    first = Checkpoint.load(model).network.head.weights[0]
+    adbic("train", write_classes(tmp_path / "b", ["red"], 2), "--from", model, *how, "--memory", 6)
+    adbic("edit", model, "--remove", "red", "--out", model)
+    assert "correction: realign" in adbic("export", "--model", model).err
+    adbic("train", tmp_path / "b", "--from", model, *how)
+    last = Checkpoint.load(model)
+    assert set(last.memory.labels) == {2}
+    assert torch.equal(first, last.network.head.weights[0]) == (method == "fr")
+
+
+def test_a_survey_does_not_call_an_untrained_network_frozen(dataset, tmp_path):
+    how = "--states", 2, "--methods", "frozen", "--backbone", "small", "--out", tmp_path
+    refused("survey", dataset, *how, says=["small starts from nothing"])
+    refused("thesis", dataset, dataset, *how, says=["small starts from nothing"])
 
 
 def test_every_method_is_listed_with_what_it_stores_and_its_paper():

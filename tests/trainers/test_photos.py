@@ -102,3 +102,24 @@ def test_training_reports_each_class_and_the_pair_that_it_confuses(backbone, tmp
     classes, pairs = adbic("train", images, "--out", tmp_path / "m.pt", *backbone).out.split("\n\n")
     assert ["blue", "6", "100.00"] in [row.split() for row in classes.splitlines()]
     assert set(pairs.splitlines()[1].split()[:2]) == {"red", "twin"}
+
+
+def test_remind_freezes_all_below_a_transformers_last_block(tmp_path):
+    name, model = "test_vit.r160_in1k", tmp_path / "m.pt"
+    torch.save(timm.create_model(name).state_dict(), tmp_path / "w.pth")
+    how = "--backbone", name, "--weights", tmp_path / "w.pth", "--method", "remind", "--memory", 3
+    adbic(
+        "train",
+        write_classes(tmp_path / "a", ["red", "blue"], 2),
+        "--out",
+        model,
+        "--epochs",
+        1,
+        *how,
+    )
+    before = Checkpoint.load(model).network.backbone.state_dict()
+    second = write_classes(tmp_path / "b", ["pink"], 2)
+    adbic("train", second, "--from", model, "--out", model, "--epochs", 1)
+    after = Checkpoint.load(model).network.backbone.state_dict()
+    moved = {key for key in before if not torch.equal(before[key], after[key])}
+    assert moved and all(key.startswith(("blocks.5.", "norm.")) for key in moved)

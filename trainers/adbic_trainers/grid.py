@@ -10,7 +10,7 @@ from adbic_runtime.scores import SCORES_FILE, Scores
 from adbic_trainers.analysis import analyse
 from adbic_trainers.plans import Dataset, Plan, even_sizes, grouped, sharing_training, shuffled
 from adbic_trainers.references import reference_plans
-from adbic_trainers.settings import Settings
+from adbic_trainers.settings import Choices
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Grid:
     methods: Sequence[str]
     states: Sequence[int]
     references: int
-    settings: Settings
+    choices: Choices
     joint: bool
     out: Path
 
@@ -60,7 +60,7 @@ class Grid:
     def _target(self, target: str, method: str, states: int) -> Plan:
         data = self.targets[target]
         groups = grouped(shuffled(list(data.train)), even_sizes(len(data.train), states))
-        settings = replace(self.settings, method=method)
+        settings = replace(self.choices, method=method).settings()
         return Plan(data, groups, settings, self._folder(target, method, states))
 
     def _folder(self, role: str, method: str, states: int) -> Path:

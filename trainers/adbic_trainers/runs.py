@@ -42,6 +42,8 @@ def carry_out(plan: Plan) -> None:
     _claim(plan.out, record)
     if (plan.out / SCORES_FILE).exists():
         return
+    if plan.settings.memory:
+        say(plan.settings.memory_notice())
     if plan.reuse:
         _read_out(plan, plan.reuse)
     else:
@@ -123,8 +125,6 @@ def _learn(plan: Plan) -> None:
     checkpoint = Checkpoint.load(checkpoint_path(plan.out, done)) if done else None
     if done:
         say(f"{plan.out}: resuming after state {done}")
-    if plan.settings.memory:
-        say(plan.settings.memory_notice())
     from_start = method_class(plan.settings.method).needs_old_images
     needed = [name for group in plan.groups[0 if from_start else done :] for name in group]
     train_files = {name: plan.dataset.train[name] for name in needed}

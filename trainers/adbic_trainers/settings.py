@@ -72,6 +72,8 @@ class Choices:
         """Inherit from the last state. Its method and backbone cannot change."""
         if not (previous.method and previous.recipe):
             raise AdbicError("was imported, so it can be exported but not trained further")
+        if self.weights:
+            raise AdbicError("holds its own weights; leave out --weights")
         inherited = Settings(
             previous.method, previous.network.backbone_name, previous.recipe, previous.flip
         )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from adbic_runtime.classifier import Classifier
-from adbic_runtime.errors import AdbicError
+from adbic_runtime.errors import AdbicError, blame
 from adbic_runtime.evaluation import realigned
 from adbic_runtime.held_out import HeldOut
 from adbic_runtime.metrics import gap_to_joint, incremental_mean, outcomes_by_state
@@ -17,7 +17,7 @@ from adbic_runtime.policy import default_correction
 from adbic_runtime.scores import Scores
 from adbic_trainers.methods import memory_rule
 from adbic_trainers.plans import Dataset, Plan, even_sizes, grouped, sharing_training, shuffled
-from adbic_trainers.settings import Settings
+from adbic_trainers.settings import Choices
 
 TIMED_SECONDS = 0.3
 
@@ -27,7 +27,7 @@ def survey_plans(
     states: int,
     methods: Sequence[str],
     memories: Sequence[int],
-    settings: Settings,
+    choices: Choices,
     out: Path,
 ) -> list[Plan]:
     """Every method with every memory size that it can take. `joint` learns all in one state."""
@@ -37,9 +37,10 @@ def survey_plans(
         sizes = [0] if rule == "no" else [each for each in memories if each or rule != "needed"]
         if not sizes:
             raise AdbicError(f"{method} needs stored images; add a size to --memory")
-        groups = grouped(names, even_sizes(len(names), 1 if method == "joint" else states))
+        with blame(data.name):
+            groups = grouped(names, even_sizes(len(names), 1 if method == "joint" else states))
         for size in dict.fromkeys(sizes):
-            chosen = replace(settings, method=method, memory=size)
+            chosen = replace(choices, method=method, memory=size).settings()
             plans.append(Plan(data, groups, chosen, out / f"{method}_m{size}"))
     return sharing_training(plans)
 

@@ -20,6 +20,8 @@ def edit(source: Path, rename: list[tuple[str, str]], remove: list[str], out: Pa
     """Remove classes from a checkpoint, then rename others."""
     if not rename and not remove:
         raise AdbicError("give --rename or --remove")
+    if len(dict(rename)) < len(rename):
+        raise AdbicError("--rename names the same class twice")
     check_writable(out, checkpoint=out.resolve() == source.resolve())
 
     from adbic_models.checkpoint import Checkpoint

@@ -34,7 +34,7 @@ def report(
     """
     if params and references:
         raise AdbicError("give either --params or --reference")
-    if out.suffix.lower() not in (".html", ".htm"):
+    if out.suffix.lower() != ".html":
         raise AdbicError(f"{out}: --out must end in .html")
     check_writable(out)
 

@@ -8,7 +8,6 @@ import click
 
 from adbic_runtime.cli import invoke
 from adbic_runtime.commands.options import PATH, Several
-from adbic_runtime.errors import blame
 from adbic_runtime.files import atomic_write
 from adbic_runtime.metrics import outcomes_by_state
 from adbic_runtime.scores import Scores
@@ -58,9 +57,8 @@ def survey(
     source = click.get_current_context().get_parameter_source("methods")
     if source == click.core.ParameterSource.DEFAULT and not any(memories or []):
         methods = [each for each in methods if memory_rule(each) != "needed"]
-    data, settings = Dataset.load(dataset), Choices(**options).settings()
-    with blame(dataset):
-        plans = survey_plans(data, states, methods, memories or [0], settings, out)
+    data = Dataset.load(dataset)
+    plans = survey_plans(data, states, methods, memories or [0], Choices(**options), out)
 
     import onnx  # noqa: F401  # Missing, it should fail now and not after the training.
 

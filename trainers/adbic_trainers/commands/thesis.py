@@ -66,7 +66,7 @@ def thesis(
         methods=list(dict.fromkeys(methods)),
         states=list(dict.fromkeys(states)),
         references=references,
-        settings=Choices(**options).settings(),
+        choices=Choices(**options),
         joint=joint,
         out=out,
     )

@@ -7,7 +7,7 @@ import click
 
 from adbic_runtime.commands.options import PATH
 from adbic_runtime.errors import AdbicError, blame
-from adbic_runtime.files import check_writable, is_checkpoint
+from adbic_runtime.files import check_writable, is_checkpoint, refuse_model_name
 from adbic_runtime.folders import class_folders
 from adbic_runtime.images import looks_like_image
 from adbic_runtime.terminal import say
@@ -26,6 +26,7 @@ from adbic_trainers.settings import Choices
 def train(images: Path, out: Path, source: Path | None, overwrite: bool, **options: Any) -> None:
     """Learn one state from IMAGES, a folder of class folders."""
     files = class_folders(images)
+    refuse_model_name(out)
     check_writable(out, checkpoint=True)
     if loose := [path for path in images.iterdir() if path.is_file() and looks_like_image(path)]:
         say(f"note: images in no class folder are left out: {len(loose)}, such as {loose[0]}")
@@ -57,7 +58,8 @@ def train(images: Path, out: Path, source: Path | None, overwrite: bool, **optio
 
     with decoded(files, old + new, preprocessing, out.parent) as data:
         say(
-            f"learning {len(new)} new class{'es' * (len(new) != 1)} from {len(data)} images: "
+            f"learning {len(new)} new class{'es' * (len(new) != 1)} "
+            f"from {len(data)} image{'s' * (len(data) != 1)}: "
             f"method {settings.method}, backbone {settings.backbone}, recipe {settings.recipe}"
         )
         if settings.memory:

@@ -12,14 +12,14 @@ from torch.nn import functional as F
 
 from adbic_models.heads import as_array
 from adbic_runtime.files import Array
-from adbic_trainers.data import Images
+from adbic_trainers.data import THUMBNAIL_SIDE, Images
 from adbic_trainers.methods.base import Method
 from adbic_trainers.methods.distillation import softened_loss
 
 DISTILLATION = 10.0
 SMOOTHING = 0.1
 TURNS = 4
-ANCHOR_PIXELS = 1000 * 32**2
+ANCHOR_IMAGES, LARGE_ANCHOR_IMAGES = 1000, 200
 
 
 def turned(pixels: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
@@ -39,7 +39,8 @@ class Anchored(Method):
     def first_state(self, images: Images) -> None:
         state, network = self.state, self.state.network
         assert network.anchors
-        sample = state.rng.permutation(len(images))[: ANCHOR_PIXELS // images.size**2]
+        count = ANCHOR_IMAGES if images.size <= THUMBNAIL_SIDE else LARGE_ANCHOR_IMAGES
+        sample = state.rng.permutation(len(images))[:count]
         pixels = images.pixels(sample).to(network.mean.device)
         network.anchors.fit(network.normalised(pixels), state.settings.flip)
         network.head.grow((TURNS - 1) * state.group_sizes[0])

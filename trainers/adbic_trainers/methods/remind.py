@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from adbic_models.backbones import lower_layers
+from adbic_models.backbones import split
 from adbic_models.memory import Memory
 from adbic_models.small import Stage
 from adbic_runtime.files import Array
@@ -33,17 +33,18 @@ class Remind(Method):
 
     def __init__(self, state: State) -> None:
         super().__init__(state)
-        self.lower = lower_layers(state.network.backbone)
+        self.cut, self.upper = split(state.network.backbone)
         if state.memory and state.memory.codebook is not None:
             self.quantiser = Quantiser(state.memory.codebook)
 
     def before_state(self, features: Array, labels: Array) -> None:
-        for layer in self.lower:
-            layer.requires_grad_(False)
+        self.state.network.backbone.requires_grad_(False)
+        for layer in self.upper:
+            layer.requires_grad_(True)
 
     def loss(self, pixels: Tensor, labels: Tensor) -> Tensor:
         memory, rng = self.state.memory, self.state.rng
-        if memory is None:
+        if memory is None or not len(memory.labels):
             return super().loss(pixels, labels)
         # Manifold mixup: each replayed map is a blend of two, and so is its label.
         pairs = rng.integers(len(memory.labels), size=(2, REPLAYED * len(labels)))
@@ -100,5 +101,5 @@ class Remind(Method):
             result = torch.from_numpy(changed).to(maps).movedim((0, -1), axes)
             return result.contiguous() if tiled else result
 
-        with self.lower[-1].register_forward_hook(hook):
+        with self.cut.register_forward_hook(hook):
             yield
