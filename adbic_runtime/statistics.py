@@ -38,8 +38,14 @@ class Statistics:
         shrunk = (1 - shrinkage) * covariance + shrinkage * variance * np.eye(width)
         # Measured from the middle, scores are small numbers; every answer stays the same.
         middle = self.means.mean(0)
-        weight = np.linalg.solve(shrunk, (self.means - middle).T).T / self.temperature
-        bias = -0.5 * (weight * (self.means + middle)).sum(1)
+        offsets = self.means - middle
+        weight = np.linalg.solve(shrunk, offsets.T).T
+        if np.ptp(self.counts):
+            noise = np.trace(np.linalg.solve(shrunk, covariance)) / self.counts
+            trust = _trust((weight * offsets).sum(1), noise)[:, None]
+            weight, offsets = trust * weight, trust * offsets
+        weight /= self.temperature
+        bias = -(weight * (middle + offsets / 2)).sum(1)
         return Readout(weight.astype(np.float32), bias.astype(np.float32), normalize=True)
 
     def draw(self, each: int) -> tuple[Array, Array]:
@@ -49,3 +55,14 @@ class Statistics:
         noise = np.random.default_rng(0).standard_normal((len(labels), len(axes)), np.float32)
         features = self.means[labels] + noise @ (axes * np.sqrt(variances.clip(0))).T
         return unit_length(features) * self.lengths[labels, None], labels
+
+
+def _trust(distances: Array, noise: Array) -> Array:
+    """The share of each mean's offset to believe, beside that of the largest class (James-Stein).
+
+    The mean of a few images lies too far out by its `noise`, so the class would seldom win. Both
+    arguments are squared Mahalanobis distances.
+    """
+    signal = max((distances - noise).mean(), 0.05 * distances.mean(), 1e-12)
+    trust: Array = (signal + noise.min()) / (signal + noise)
+    return trust

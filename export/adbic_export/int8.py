@@ -1,7 +1,8 @@
-"""Static int8 quantisation of the backbone, and the check that it did no harm."""
+"""int8 quantisation of the backbone, and the check that it did no harm."""
 
 import logging
 import tempfile
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from adbic_runtime.terminal import progress
 LEAST_IMAGES = 10
 CALIBRATION_IMAGES = 128
 CHECK_IMAGES = 256
+FRAGILE_BLOCKS = 3
 CLEAR_MARGIN = 0.2  # between the two highest probabilities
 MOST_CHANGED = 5.0  # percent of the clear answers
 
@@ -52,32 +54,51 @@ class _Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
 
 
 def quantise(backbone: onnx.ModelProto, pixels: Array) -> onnx.ModelProto:
+    # Without VNNI, x86 adds pairs of products in 16 bits, and full 8-bit weights can saturate
+    # the sum. 7-bit weights cannot.
+    weights = {
+        "per_channel": True,
+        "weight_type": quantization.QuantType.QInt8,
+        "reduce_range": True,
+    }
+    kinds = Counter(node.op_type for node in backbone.graph.node)
     logging.disable(logging.WARNING)  # The quantiser advises on steps that do not apply here.
     try:
         with tempfile.TemporaryDirectory() as folder:
             source, result = Path(folder, "fp32.onnx"), Path(folder, "int8.onnx")
             onnx.save(backbone, source)
-            quantization.quantize_static(
-                source,
-                result,
-                _Reader(pixels),
-                quant_format=quantization.QuantFormat.QDQ,
-                # The final pooling stays in float, so the head sees finer steps than 8 bits.
-                op_types_to_quantize=["Conv", "MatMul", "Gemm", "Add", "Relu", "MaxPool"],
-                # Anchors are small differences, which eight bits would lose, and gain no speed.
-                nodes_to_exclude=[n.name for n in backbone.graph.node if "/anchors/" in n.name],
-                per_channel=True,
-                activation_type=quantization.QuantType.QUInt8,
-                weight_type=quantization.QuantType.QInt8,
-                # Without VNNI, x86 adds pairs of products in 16 bits, and full 8-bit weights
-                # can saturate the sum. 7-bit weights cannot.
-                reduce_range=True,
-                # The mean of each batch's range, so that one outlier does not set the step.
-                extra_options={"CalibMovingAverage": True},
-            )
+            if kinds["LayerNormalization"] and kinds["MatMul"] > kinds["Conv"]:
+                # A transformer's activations have outliers that no fixed range can hold.
+                quantization.quantize_dynamic(source, result, ["MatMul"], **weights)
+            else:
+                quantization.quantize_static(
+                    source,
+                    result,
+                    _Reader(pixels),
+                    quant_format=quantization.QuantFormat.QDQ,
+                    # The final pooling stays in float, so the head sees finer steps than 8 bits.
+                    op_types_to_quantize=["Conv", "MatMul", "Gemm", "Add", "Relu", "MaxPool"],
+                    nodes_to_exclude=_fragile(backbone.graph),
+                    activation_type=quantization.QuantType.QUInt8,
+                    # The mean of each batch's range, so that one outlier does not set the step.
+                    extra_options={"CalibMovingAverage": True},
+                    **weights,
+                )
             return onnx.load(result)
     finally:
         logging.disable(logging.NOTSET)
+
+
+def _fragile(graph: onnx.GraphProto) -> list[str]:
+    """Nodes that eight bits would harm: anchors, and a mobile network's narrow first blocks."""
+    depthwise = [
+        place
+        for place, node in enumerate(graph.node)
+        if any(each.name == "group" and each.i > 1 for each in node.attribute)
+    ]
+    first_safe = max(depthwise[: FRAGILE_BLOCKS + 1], default=0)
+    nodes = enumerate(graph.node)
+    return [node.name for place, node in nodes if place < first_safe or "/anchors/" in node.name]
 
 
 @dataclass(frozen=True)

@@ -93,3 +93,13 @@ def test_fixed_features_stay_and_their_covariance_follows_the_moving_ones():
     truth = drift.measure(old @ turn, labels)
     np.testing.assert_allclose(carried.means, truth.means, atol=1e-3)
     np.testing.assert_allclose(carried.covariance, truth.covariance, atol=1e-4)
+
+
+def test_a_class_of_ten_images_holds_its_own_beside_five_thousand():
+    rng, counts = np.random.default_rng(0), [10, 10, 5000]
+    centres = 3 + 0.2 * rng.normal(size=(3, 400))
+    labels, tested = np.repeat(range(3), counts), np.repeat(range(3), 300)
+    known, unseen = (centres[each] + rng.normal(size=(len(each), 400)) for each in (labels, tested))
+    answers = drift.measure(known, labels).discriminant()(unseen).argmax(1)
+    # Taken at face value, the small classes' means would be right about one time in four.
+    assert min(Outcomes(tested, answers != tested, answers).by_group([1, 1, 1])) > 65

@@ -7,8 +7,14 @@ import pytest
 import timm
 import torch
 
+from adbic_export import int8
+from adbic_export.graph import backbone_graph
+from adbic_models.backbones import preprocessing_of
 from adbic_models.checkpoint import Checkpoint
+from adbic_models.network import Network
 from adbic_runtime import Classifier
+from adbic_runtime.readout import unit_length
+from adbic_runtime.sessions import open_session
 from adbic_trainers.data import are_photos
 from adbic_trainers.review import hold_out
 from adbic_trainers.settings import Choices
@@ -123,3 +129,20 @@ def test_remind_freezes_all_below_a_transformers_last_block(tmp_path):
     after = Checkpoint.load(model).network.backbone.state_dict()
     moved = {key for key in before if not torch.equal(before[key], after[key])}
     assert moved and all(key.startswith(("blocks.5.", "norm.")) for key in moved)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [("test_vit.r160_in1k", "MatMulInteger"), ("test_efficientnet.r160_in1k", "QuantizeLinear")],
+)
+def test_int8_suits_the_kind_of_backbone(name, kind):
+    torch.manual_seed(0)
+    network = Network(name, "linear", preprocessing_of(name))
+    pixels = np.random.default_rng(0).integers(256, size=(4, 160, 160, 3), dtype="u1")
+    quantised = int8.quantise(backbone_graph(network), pixels)
+    kinds = [node.op_type for node in quantised.graph.node]
+    assert kind in kinds and kinds.index("Conv") < kinds.index(kind)
+    (features,) = open_session(quantised.SerializeToString(), 1).run(None, {"image": pixels})
+    assert (unit_length(features) * unit_length(network.features(pixels.__getitem__, 4))).sum(
+        1
+    ).min() > 0.98

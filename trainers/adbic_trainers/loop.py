@@ -58,7 +58,8 @@ def optimise(
     network.train()
     for layer in network.modules():
         # A frozen layer must keep its running statistics too.
-        if (own := list(layer.parameters())) and not any(each.requires_grad for each in own):
+        frozen = (own := list(layer.parameters())) and not any(each.requires_grad for each in own)
+        if frozen or (schedule.keeps_norms and hasattr(layer, "running_mean")):
             layer.eval()
     with progress(total=epochs * len(images), desc="learning", unit=" images") as bar:
         for _ in range(epochs):
@@ -86,8 +87,10 @@ def optimise(
 
 
 def _optimiser(network: Network, schedule: Schedule) -> torch.optim.Optimizer:
+    # A pretrained transformer forgets its features at a rate that suits a convolutional network.
+    gentle = 0.1 if hasattr(network.backbone, "pos_embed") else 1.0
     groups = [
-        {"params": network.backbone.parameters(), "factor": 1.0},
+        {"params": network.backbone.parameters(), "factor": gentle},
         {"params": network.head.parameters(), "factor": schedule.head_rate_factor},
     ]
     decay = schedule.weight_decay

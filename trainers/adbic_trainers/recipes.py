@@ -17,6 +17,7 @@ class Schedule:
     least_steps: int = 0  # a few images get more epochs
     adam: bool = False
     head_rate_factor: float = 1.0
+    keeps_norms: bool = False  # Batch normalisation stays as it was pretrained.
 
     def gentler(self) -> "Schedule":
         """For balanced fine-tuning, which follows this one on far fewer images."""
@@ -62,7 +63,9 @@ _FIRST, _LATER = Schedule(16, 0.1, least_steps=200), Schedule(7, 0.1, least_step
 _PAPER_LUCIR = Schedule(160, 0.1, milestones=(80 / 160, 120 / 160))
 # The thesis's rate of 1.0 and decay of 1e-5 are for a loss averaged over 100 outputs; ours sums.
 _PAPER_LWF = Schedule(70, 0.01, 1e-3, milestones=(20 / 70, 30 / 70, 40 / 70, 50 / 70), decay=0.2)
-_PRETRAINED = Schedule(5, 1e-4, 0.05, 32, least_steps=20, adam=True, head_rate_factor=30)
+_PRETRAINED = Schedule(
+    5, 1e-5, 0.05, 32, least_steps=20, adam=True, keeps_norms=True, head_rate_factor=300
+)
 
 PHOTO_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
 
