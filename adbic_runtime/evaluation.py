@@ -11,7 +11,7 @@ from adbic_runtime.errors import AdbicError, StrPath
 from adbic_runtime.folders import class_folders
 from adbic_runtime.held_out import HeldOut
 from adbic_runtime.metrics import Outcomes, incremental_mean, outcomes_by_state
-from adbic_runtime.policy import default_correction
+from adbic_runtime.policy import REALIGNED_ALREADY, default_correction
 from adbic_runtime.scores import Scores
 from adbic_runtime.table import Table
 from adbic_runtime.terminal import progress
@@ -50,6 +50,8 @@ def corrected_scores(source: StrPath, raw: Scores, table: Table | None) -> tuple
 
 
 def realigned(run: StrPath, raw: Scores) -> Scores:
+    if raw.metadata.get("method") in REALIGNED_ALREADY:
+        return raw
     scores = raw.scores[:1]
     for state in range(2, raw.states + 1):
         held_out = HeldOut.load(run, state)

@@ -2,6 +2,8 @@
 
 # Methods and plug-ins whose scores are bias-corrected already, so that a table would do it twice.
 SELF_CORRECTING = {"bic", "il2m", "scail", "th", "adbic"}
+# Methods whose own last layer is the realigned one.
+REALIGNED_ALREADY = {"anchored", "frozen", "slda"}
 # Those whose own last layer beats the realigned one on reference data: see docs/methods.md.
 BETTER_THAN_REALIGN: set[str] = set()
 

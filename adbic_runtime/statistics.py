@@ -13,6 +13,7 @@ LEAST_SHRINKAGE = 0.001
 # Unseen images scatter more than the training images did, and carried means are inexact.
 # This value calibrates confidence on reference data; it changes no answer.
 TEMPERATURE = 2.3
+DRAWN_NOISE = 4096
 
 
 @dataclass(frozen=True)
@@ -51,10 +52,20 @@ class Statistics:
     def draw(self, each: int) -> tuple[Array, Array]:
         """Features and labels, `each` a class, at the length that the network gives them."""
         labels = np.repeat(np.arange(len(self.means)), each)
-        variances, axes = np.linalg.eigh(self.covariance)
-        noise = np.random.default_rng(0).standard_normal((len(labels), len(axes)), np.float32)
-        features = self.means[labels] + noise @ (axes * np.sqrt(variances.clip(0))).T
-        return unit_length(features) * self.lengths[labels, None], labels
+        width = len(self.covariance)
+        floor = (1e-4 * np.trace(self.covariance) / width + 1e-12) * np.eye(width)
+        root = np.linalg.cholesky(self.covariance + floor).astype(np.float32)
+        # Classes share their noise, as shaping it is most of the work.
+        rows = min(len(labels), max(each, DRAWN_NOISE))
+        noise = np.random.default_rng(0).standard_normal((rows, width), np.float32) @ root.T
+        features = np.resize(noise, (len(labels), width))
+        for start, mean, length in zip(
+            range(0, len(labels), each), self.means, self.lengths, strict=True
+        ):
+            features[start : start + each] = length * unit_length(
+                features[start : start + each] + mean
+            )
+        return features, labels
 
 
 def _trust(distances: Array, noise: Array) -> Array:

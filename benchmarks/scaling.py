@@ -3,12 +3,12 @@
 python benchmarks/scaling.py WORK [--only NAME]...
 
 Images are noise, and training is one epoch. Each case runs on one thread, in a fork of a process
-that has imported everything, so the figures are processor seconds and megabytes beyond start-up.
+that has imported everything, so the figures are processor seconds without start-up,
+and peak memory.
 """
 
 import contextlib
 import os
-import resource
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -99,8 +99,8 @@ def measured(case: str | Callable[[], object]) -> str:
             status = cli.execute(cli.adbic, case.split()) if isinstance(case, str) else case() and 0
         os._exit(status or 0)
     _, status, usage = os.wait4(child, 0)
-    grown = max(0, usage.ru_maxrss - resource.getrusage(resource.RUSAGE_SELF).ru_maxrss) / 1e3
-    return f"{usage.ru_utime + usage.ru_stime:.1f} s, {grown:.0f} MB{', failed' * bool(status)}"
+    seconds, megabytes = usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e3
+    return f"{seconds:.1f} s, {megabytes:.0f} MB{', failed' * bool(status)}"
 
 
 @click.command()

@@ -13,6 +13,7 @@ from adbic_runtime.readout import Readout
 from adbic_runtime.table import Table, check_correctable
 
 SAMPLES = 20_000
+SCORES = 4_000_000  # With many classes, fewer of each still fill every group.
 
 
 def choose(checkpoint: Checkpoint, correction: str, params: Table | None) -> str:
@@ -99,6 +100,7 @@ def _traits(checkpoint: Checkpoint) -> dict[str, object]:
 
 
 def _drawn_scores(checkpoint: Checkpoint) -> tuple[Array, Array]:
-    each = int(np.clip(SAMPLES // len(checkpoint.class_names), 10, 500))
+    classes = len(checkpoint.class_names)
+    each = int(np.clip(min(SAMPLES, SCORES // classes) // classes, 2, 500))
     features, labels = checkpoint.needed_statistics().draw(each)
     return checkpoint.readout(features), labels
