@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+SPREAD := --numprocesses 2 --dist loadfile
 
 .PHONY: demo test test-lowest install
 
@@ -11,14 +12,14 @@ test: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest $(SPREAD)
 
 # The tests again, on the lowest versions that pyproject.toml allows.
 test-lowest: install
 	$(BIN)/pip install uv
 	$(BIN)/uv venv --seed --allow-existing .venv-lowest
 	$(BIN)/uv pip install --python .venv-lowest --resolution lowest-direct --editable ".[dev]"
-	.venv-lowest/bin/pytest
+	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest $(SPREAD)
 
 install: .venv/installed
 

@@ -21,7 +21,8 @@ from adbic_runtime.sessions import CPU, Provider, open_session
 from adbic_runtime.table import Table
 
 # A batch shares the cost of a call and of fetching weights; past this, only memory grows.
-CPU_BATCH_PIXELS = 8 * 32**2
+CPU_BATCH_PIXELS = 32 * 32**2
+ANCHORED_BATCH = 6  # Anchors take 2 MB an image, and more would fall out of the cache.
 LEAST_BATCH = 3
 ACCELERATOR_BATCH = 32
 THUMBNAIL_BYTES = 4096
@@ -112,6 +113,7 @@ class Classifier:
             raise AdbicError("predict_many takes several images; use predict for one")
         sources = _settled([images] if isinstance(images, str | os.PathLike) else images)
         batch = max(LEAST_BATCH, CPU_BATCH_PIXELS // self.info.preprocessing.size**2)
+        batch = min(batch, ANCHORED_BATCH) if self.info.method == "anchored" else batch
         batch = batch if self._on_cpu else ACCELERATOR_BATCH
         return map_batches(self._predict_batch, sources, batch, self.threads)
 

@@ -71,7 +71,8 @@ def run_line(words):
 @pytest.mark.parametrize("manual", PAGES, ids=lambda path: path.name)
 def test_a_pages_commands_run_in_order(manual, stand_ins, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(stand_ins, tmp_path / "here", symlinks=True))
-    if manual.name == "photos.md":  # It starts from nothing.
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    if manual.name in ("photos.md", "models.md"):  # They start from nothing.
         Path("m.pt").unlink()
     for language, block in re.findall(r"```(sh|python)\n(.*?)```", manual.read_text(), re.DOTALL):
         if language == "python":

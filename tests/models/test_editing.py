@@ -19,7 +19,7 @@ def test_other_classes_keep_their_scores_and_the_model_can_learn_on(work, tmp_pa
     images = write_classes(tmp_path / "new", ["cyan"], 2)
     adbic("train", images, "--from", out, "--out", out, "--epochs", 1)
     notes = Checkpoint.load(out).notes
-    assert [len(each) for each in notes.values()] == ([3, 3, 2] if method == "ft" else [])
+    assert [len(each) for each in notes.values()] == ([3] * 5 + [2] * 2 if method == "ft" else [])
 
 
 def test_impossible_edits_are_refused(work, tmp_path):
