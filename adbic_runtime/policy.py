@@ -4,8 +4,8 @@
 SELF_CORRECTING = {"bic", "il2m", "scail", "th", "adbic"}
 # Methods whose own last layer is the realigned one.
 REALIGNED_ALREADY = {"anchored", "frozen", "slda"}
-# Those whose own last layer beats the realigned one on reference data: see docs/methods.md.
-BETTER_THAN_REALIGN: set[str] = set()
+# Those with no bias to correct. Every other gains from realign: see docs/methods.md.
+UNBIASED = {"joint"}
 
 
 def corrects_itself(method: str | None) -> bool:
@@ -14,4 +14,4 @@ def corrects_itself(method: str | None) -> bool:
 
 def default_correction(method: str | None, state: int) -> str:
     """What `auto` does for a model with statistics. One state has no bias to correct."""
-    return "realign" if state > 1 and method not in BETTER_THAN_REALIGN else "none"
+    return "realign" if state > 1 and method not in UNBIASED else "none"
