@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from adbic_runtime.arguments import checks_types
 from adbic_runtime.errors import AdbicError, ImageError, StrPath, blame
 from adbic_runtime.files import Array
 from adbic_runtime.imaging.folders import find_images
-from adbic_runtime.imaging.reader import ImageSource, detached, read_image
+from adbic_runtime.imaging.reader import ImageSource, detached, path_of, read_image
 from adbic_runtime.prediction import UNKNOWN, Prediction
 from adbic_runtime.scoring.metrics import softmax
 from adbic_runtime.serving.loaded import Loaded
@@ -45,13 +46,14 @@ class Classifier:
     onnxruntime's execution providers. An answer under `min_confidence` is labelled "unknown".
     """
 
+    @checks_types
     def __init__(
         self,
         model: StrPath,
         params: Table | StrPath | None = None,
         *,
         threads: int | None = None,
-        providers: Sequence[Provider] | None = None,
+        providers: Sequence[Provider] | str | None = None,
         min_confidence: float = 0.0,
     ) -> None:
         if threads is not None and threads < 1:
@@ -118,14 +120,14 @@ class Classifier:
         """Classify one image on every thread. Raises ImageError if it cannot be read."""
         version = self._version
         pixels = _batch_of_one(image, version.model)
-        return self._answers(version, version.model.wide(), [_path_of(image)], pixels)[0]
+        return self._answers(version, version.model.wide(), [path_of(image)], pixels)[0]
 
     def features(self, image: ImageSource) -> Array:
         """All that the last layer can see of one image, for search or clustering."""
         model = self._version.model
         if FEATURES not in (each.name for each in model.narrow.get_outputs()):
             raise AdbicError(f"{model.path}: shows no features; export it from a checkpoint")
-        row: Array = model.thorough().run([FEATURES], {INPUT: _batch_of_one(image, model)})[0][0]
+        row: Array = model.full_pass().run([FEATURES], {INPUT: _batch_of_one(image, model)})[0][0]
         return row
 
     def predict_many(self, images: Iterable[ImageSource] | StrPath) -> Iterator[Prediction]:
@@ -141,7 +143,8 @@ class Classifier:
         sources = _settled([images] if isinstance(images, str | os.PathLike) else images)
         batch = max(LEAST_BATCH, CPU_BATCH_PIXELS // self.info.preprocessing.size**2)
         batch = min(batch, self.info.batch or batch)
-        batch = batch if self.providers == [CPU] else ACCELERATOR_BATCH
+        if self.providers != [CPU] and self.info.batch != 1:  # 1 keeps images from mixing.
+            batch = ACCELERATOR_BATCH
         return map_batches(self._predict_batch, sources, batch, self.threads)
 
     def _predict_batch(self, images: list[ImageSource]) -> list[Prediction]:
@@ -154,9 +157,9 @@ class Classifier:
                 try:
                     pixels[index] = read_image(image, version.model.info.preprocessing)
                 except ImageError as error:
-                    results[index] = Prediction(_path_of(image), error=str(error))
+                    results[index] = Prediction(path_of(image), error=str(error))
         if pixels:
-            paths, batch = [_path_of(images[each]) for each in pixels], np.stack([*pixels.values()])
+            paths, batch = [path_of(images[each]) for each in pixels], np.stack([*pixels.values()])
             answers = self._answers(version, version.model.narrow, paths, batch)
             results.update(zip(pixels, answers, strict=True))
         return [results[index] for index in range(len(images))]
@@ -186,7 +189,7 @@ def _batch_of_one(image: ImageSource, model: Loaded) -> Array:
     try:
         return read_image(image, model.info.preprocessing)[None]
     except ImageError as error:
-        path = _path_of(image)
+        path = path_of(image)
         raise ImageError(f"{path}: {error}" if path else str(error)) from error
 
 
@@ -215,10 +218,6 @@ def _settled(images: Iterable[ImageSource]) -> Iterator[ImageSource]:
 
 def _is_thumbnail(image: ImageSource) -> bool:
     with suppress(OSError, ValueError):
-        if path := _path_of(image):
+        if path := path_of(image):
             return os.path.getsize(path) < THUMBNAIL_BYTES
     return isinstance(image, bytes) and len(image) < THUMBNAIL_BYTES
-
-
-def _path_of(image: object) -> str | None:
-    return os.fspath(image) if isinstance(image, str | os.PathLike) else None

@@ -126,19 +126,9 @@ def _remove_abandoned(folder: Path) -> None:
                 partial.unlink()
 
 
-def is_checkpoint(path: StrPath) -> bool:
-    return kind_of(path) is Kind.CHECKPOINT
-
-
 def refuse_checkpoint(path: StrPath) -> None:
-    if is_checkpoint(path):
+    if kind_of(path) is Kind.CHECKPOINT:
         raise AdbicError("is a checkpoint; make a model of it with adbic-export")
-
-
-def refuse_model_name(path: StrPath) -> None:
-    """A checkpoint may hold images, so it must never pass for a model that is safe to ship."""
-    if Path(path).suffix.lower() == ".onnx":
-        raise AdbicError(f"{path}: a checkpoint cannot end in .onnx; use .pt, then adbic-export")
 
 
 def check_writable(out: StrPath, *inputs: StrPath | None, kind: Kind) -> None:

@@ -8,7 +8,7 @@ from enum import Enum
 from pathlib import Path
 
 from adbic_runtime.errors import AdbicError, StrPath
-from adbic_runtime.protobuf import metadata_keys
+from adbic_runtime.protobuf import metadata
 
 # A model with this key in its metadata carries class statistics.
 LEARNABLE_KEY = "adbic_knowledge"
@@ -20,7 +20,7 @@ class Kind(Enum):
     CHECKPOINT = "a checkpoint", ".pt", ".pth", ".ckpt"
     MODEL = "a model", ".onnx"
     LEARNABLE = "a learnable model", ".onnx"
-    FOREIGN_MODEL = "another tool's ONNX model", ".onnx"
+    OTHER_ONNX = "another tool's ONNX model", ".onnx"
     TABLE = "a table", ".npz"
     SCORES = "a scores file", ".npz"
     UPDATE = "an update", ".npz"
@@ -52,7 +52,7 @@ def kind_of(path: StrPath) -> Kind | None:
             if start.startswith(_LEGACY_TORCH):
                 return Kind.CHECKPOINT
             if start.startswith(b"\x08"):  # ModelProto.ir_version
-                return _kind_of_model(metadata_keys(stream))
+                return _kind_of_model(metadata(stream))
             if _LABELS_HEADER.fullmatch(start.decode("utf-8-sig", "ignore").splitlines()[0]):
                 return Kind.LABELS
     return None
@@ -66,10 +66,10 @@ def _kind_of_zip(entries: list[str]) -> Kind | None:
     return next((kind for entry, kind in _NPZ_ENTRIES.items() if entry in entries), Kind.ARRAYS)
 
 
-def _kind_of_model(keys: list[bytes]) -> Kind:
-    if LEARNABLE_KEY.encode() in keys:
+def _kind_of_model(keys: dict[str, str]) -> Kind:
+    if LEARNABLE_KEY in keys:
         return Kind.LEARNABLE
-    return Kind.MODEL if b"adbic_format_version" in keys else Kind.FOREIGN_MODEL
+    return Kind.MODEL if "adbic_format_version" in keys else Kind.OTHER_ONNX
 
 
 def check_replaceable(path: StrPath, new: Kind) -> None:

@@ -37,12 +37,14 @@ def fields(stream: IO[bytes], start: int, end: int) -> Iterator[tuple[int, int, 
             yield number, content, start
 
 
-def metadata_keys(stream: IO[bytes]) -> list[bytes]:
-    keys = []
+def metadata(stream: IO[bytes]) -> dict[str, str]:
+    entries = {}
     for number, start, end in fields(stream, 0, stream.seek(0, io.SEEK_END)):
         if number == METADATA_FIELD:
-            keys += [stream.read(b - a) for part, a, b in fields(stream, start, end) if part == 1]
-    return keys
+            parts = {part: stream.read(b - a) for part, a, b in fields(stream, start, end)}
+            key, value = (parts.get(part, b"").decode(errors="replace") for part in (1, 2))
+            entries[key] = value
+    return entries
 
 
 def encoded(number: int) -> bytes:

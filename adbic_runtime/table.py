@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from adbic_runtime.bias import Bias
+from adbic_runtime.bias import BiasStatus
 from adbic_runtime.errors import AdbicError, StrPath, reading
 from adbic_runtime.files import Array, read_npz, write_npz
 
@@ -20,7 +20,7 @@ def shipped_tables() -> list[str]:
     return sorted(path.stem for path in SHIPPED.glob("*.npz"))
 
 
-def check_correctable(method: str | None, bias: Bias) -> None:
+def check_correctable(method: str | None, bias: BiasStatus) -> None:
     if bias == "corrected":
         raise AdbicError(f"{method} corrects its own scores, so a table would correct them twice")
 
@@ -120,7 +120,7 @@ class Table:
                 "another; leave out --params, and run adbic correct with unlabelled images"
             )
 
-    def check_fits(self, method: str | None, bias: Bias, states: int) -> None:
+    def check_fits(self, method: str | None, bias: BiasStatus, states: int) -> None:
         """Refuse a model or scores that this table was not made for."""
         made_for = self.metadata.get("method")
         check_correctable(method, bias)

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import click
 import numpy as np
+from adbic_trainers.dataset import read
 
-from adbic_models.checkpoint import Checkpoint
+from adbic.cli.terminal import columns
+from adbic_export.storage import load
 from adbic_models.readout import unit_length
 from adbic_runtime import Classifier
 from adbic_runtime.imaging.folders import class_folders
-from adbic_runtime.output.terminal import columns
-from adbic_trainers.engine.intake import taken_in
 
 TIMED_IMAGES, ROUNDS = 480, 5
 
@@ -31,11 +31,14 @@ def main() -> None:
 @click.argument("test_images", type=Path)
 def parts(checkpoint: Path, test_images: Path) -> None:
     """Top-1 of the discriminant on each part of the checkpoint's statistics."""
-    model = Checkpoint.load(checkpoint)
-    files, whole = class_folders(test_images), model.needed_statistics()
-    with taken_in(files, model.class_names, model.preprocessing, None, None) as test:
-        unit = unit_length(model.features(test.images.pixels, len(test.images)))
-    fine, fixed = len(model.network.anchors.fine.triangles), model.network.fixed_features
+    model = load(checkpoint)
+    files, whole = class_folders(test_images), model.head.statistics
+    with read(files, model.class_names, model.backbone) as test:
+        unit = unit_length(model.backbone.extract(test.pixels, len(test)))
+    fine, fixed = (
+        len(model.backbone.network.anchors.fine.triangles),
+        model.backbone.network.fixed_features,
+    )
     rows = [("features", "count", "top-1")]
     for name, part in {
         "the backbone's": slice(fixed, None),
@@ -47,7 +50,7 @@ def parts(checkpoint: Path, test_images: Path) -> None:
         cut = replace(whole, means=whole.means[:, part], covariance=whole.covariance[part, part])
         scores = replace(cut.discriminant(), normalize=False)(unit[:, part])
         rows.append(
-            (name, len(cut.covariance), 100 * np.mean(scores.argmax(1) == test.images.labels))
+            (name, len(cut.covariance), 100 * np.mean(scores.argmax(1) == test.labels))
         )
     print(columns(rows))
 

@@ -11,12 +11,12 @@ from pathlib import Path
 import click
 import numpy as np
 
-from adbic_models.learning import drift
-from adbic_runtime.output.terminal import columns
-from adbic_trainers.engine.settings import Settings
-from adbic_trainers.experiments.evaluation import evaluate_scores
-from adbic_trainers.experiments.plans import Dataset, Plan, grouped, shuffled
-from adbic_trainers.experiments.runs import carry_out
+from adbic.cli.terminal import columns
+from adbic_models.heads import drift_compensation
+from adbic_trainers.research.evaluation import evaluate_scores
+from adbic_trainers.research.plans import Dataset, Plan, grouped, shuffled
+from adbic_trainers.research.runs import run_plan
+from adbic_trainers.settings import Settings
 
 TESTED = 20  # images a class
 # The groups, each class's training images, and the epochs.
@@ -37,7 +37,7 @@ def wide_statistics(classes: int = 1000, width: int = 2048, each: int = 50) -> s
         features = means[labels] + rng.standard_normal((len(labels), width), "f4")
         before, order = features[:, order], rng.permutation(width)
         start = time.process_time()
-        statistics = drift.track(statistics, before, features[:, order], labels)
+        statistics = drift_compensation.track(statistics, before, features[:, order], labels)
         seconds = time.process_time() - start
     unseen, start = means + rng.standard_normal(means.shape, "f4"), time.process_time()
     answers = statistics.discriminant()(unseen[:, order]).argmax(1)
@@ -59,7 +59,7 @@ def main(cifar100: Path, work: Path) -> None:
         names = shuffled(list(data.train))[: sum(sizes)]
         train = {name: data.train[name][:count] for name, count in zip(names, counts, strict=True)}
         cut = replace(data, train=train, test={name: data.test[name][:TESTED] for name in names})
-        carry_out(Plan(cut, grouped(names, sizes), Settings(epochs=epochs), work / case))
+        run_plan(Plan(cut, grouped(names, sizes), Settings(epochs=epochs), work / case))
         last = evaluate_scores(work / case, None)["states"][-1]
         groups = [
             round(np.mean(part)) for part in np.array_split(last["groups"], min(5, len(sizes)))

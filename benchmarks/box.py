@@ -13,17 +13,21 @@ from pathlib import Path
 
 import click
 import numpy as np
+from adbic_export.backbone import OnnxBackbone
+from adbic_export.storage import save
+from adbic_trainers import pipeline
+from adbic_trainers.dataset import FACTS
+from adbic_trainers.distributed import Extracted
+from adbic_trainers.settings import Settings
 
-from adbic_export.graph.body import Body
-from adbic_models.learning.fingerprints import fingerprint
-from adbic_models.learning.lesson import taught
+from adbic.cli.terminal import columns
+from adbic_models.ledger import fingerprint
 from adbic_runtime.imaging.folders import class_folders
-from adbic_runtime.output.terminal import columns
 from adbic_runtime.updates import diff_models
 from adbic_trainers import Learner
 
 FIRST, STEP, WRONG_SHARE = 20, 10, 0.05
-ADBIC = [sys.executable, "-c", "from adbic_trainers.commands.main import main; main()"]
+ADBIC = [sys.executable, "-c", "from adbic.cli.main import main; main()"]
 
 
 @click.group()
@@ -33,18 +37,18 @@ def main() -> None:
 
 def remember_features(store: shelve.Shelf) -> None:
     """A photo's features are the same in every model below, so each is computed once."""
-    compute = Body.features
+    compute = OnnxBackbone.extract
 
-    def features(body: Body, pixels_at, count: int, size: int) -> np.ndarray:
+    def features(body: OnnxBackbone, pixels_at, count: int, *hardware) -> np.ndarray:
         rows = []
         for index in range(count):
             pixels = pixels_at(np.array([index]))
             if (key := str(fingerprint(pixels))) not in store:
-                store[key] = compute(body, pixels.__getitem__, 1, size)[0]
+                store[key] = compute(body, pixels.__getitem__, 1, *hardware)[0]
             rows.append(store[key])
         return np.array(rows)
 
-    Body.features = features
+    OnnxBackbone.extract = features
 
 
 @main.command()
@@ -68,10 +72,10 @@ def accuracy(dataset: Path, work: Path, int8: bool) -> None:
         sample = Path(first[names[0]][0]).parents[1]
         Learner.load(work / "base.onnx").export(base, int8=sample, learnable=True)
 
-    def learned(lessons: list[dict[str, list[str]]]) -> Learner:
+    def learned(given: list[dict[str, list[str]]]) -> Learner:
         learner = Learner.load(base)
-        for lesson in lessons:
-            learner.learn(lesson)
+        for step in given:
+            learner.learn(step)
         return learner
 
     def show(title: str, learner: Learner) -> None:
@@ -84,10 +88,9 @@ def accuracy(dataset: Path, work: Path, int8: bool) -> None:
         if int8:
             return
         show("all at once", Learner.load(whole))
-        for common in (base, None):
-            north = learned(steps[::2])
-            north.merge(learned(steps[1::2]), base=common)
-            show(f"two sites, {'with' if common else 'without'} the base", north)
+        north = learned(steps[::2])
+        north.merge(learned(steps[1::2]), base=base)
+        show("two sites, merged", north)
 
         labels = {path: name for name in later for path in train[name]}
         review = Learner.load(base).learn({name: train[name] for name in later})
@@ -95,8 +98,8 @@ def accuracy(dataset: Path, work: Path, int8: bool) -> None:
         planted = set(rng.choice(list(labels), int(WRONG_SHARE * len(labels)), False).tolist())
         for path in sorted(planted):
             labels[path] = rng.choice([name for name in later if name != labels[path]]).item()
-        lesson = {name: [path for path in labels if labels[path] == name] for name in later}
-        doubts = Learner.load(base).learn(lesson).doubts
+        step = {name: [path for path in labels if labels[path] == name] for name in later}
+        doubts = Learner.load(base).learn(step).doubts
         named = {each.subject for each in doubts if each.kind == "mislabelled"}
         found, false = len(named & planted), len(named - planted)
         print(f"of {len(planted)} wrong labels, {found} named; {false} false alarms")
@@ -114,13 +117,15 @@ def timed(*command: object) -> tuple[float, float]:
 def grown(model: Path, classes: int, out: Path) -> Path:
     """`model` with made-up classes of five images, each a state of its own."""
     learner, rng = Learner.load(model), np.random.default_rng(0)
-    known, grown = len(learner.class_names), learner.model
-    for number in range(known, classes):
-        grown = grown.with_group([f"made up {number}"])
-    labels, means = np.repeat(np.arange(known, classes), 5), learner.model.statistics.means
+    start, known = learner.model, len(learner.class_names)
+    labels, means = np.repeat(np.arange(known, classes), 5), start.head.statistics.means
     centres, noise = (rng.normal(0, 0.01, (n, means.shape[1])) for n in (classes, len(labels)))
     features = (means.mean(0) + centres[labels] + noise).astype("f4")
-    taught(grown, features, labels, rng.integers(2**62, size=len(labels))).model.save(out)
+    facts = np.zeros(len(labels), FACTS)
+    facts["hash"] = rng.integers(2**62, size=len(labels))
+    images = Extracted(np.arange(len(labels)), labels, facts, [], {}, features)
+    groups = [*start.ledger.groups, *([f"made up {number}"] for number in range(known, classes))]
+    save(pipeline.learn(start, images, groups, Settings.next({}, start)).model, out, overwrite=True)
     return out
 
 

@@ -7,18 +7,18 @@ from pathlib import Path
 
 import click
 
-from adbic_models.checkpoint import Checkpoint
+from adbic.cli.terminal import columns
+from adbic_export.storage import load
 from adbic_models.corrections.own_table import own_table
+from adbic_models.corrections.scores import Scores
 from adbic_runtime import Table
-from adbic_runtime.output.terminal import columns
-from adbic_runtime.scoring.scores import Scores
-from adbic_trainers.experiments.evaluation import evaluate_scores
-from adbic_trainers.experiments.runs import checkpoint_path
+from adbic_trainers.research.evaluation import evaluate_scores
+from adbic_trainers.research.runs import checkpoint_path
 
 
 def table_from_statistics(run: Path, states: int) -> Table:
     """At each state, the row that `--correction table` would fold in."""
-    tables = [own_table(Checkpoint.load(checkpoint_path(run, s))) for s in range(2, states + 1)]
+    tables = [own_table(load(checkpoint_path(run, s))) for s in range(2, states + 1)]
     return Table.from_rows([table.row(table.states) for table in tables])
 
 

@@ -6,10 +6,9 @@ python benchmarks/held_out_reference.py REFERENCE_RUN REFERENCE_RUN...
 import sys
 from statistics import fmean
 
+from adbic.cli.terminal import columns
 from adbic_models.corrections.fitting import average, fit_table
-from adbic_runtime.output.terminal import columns
-from adbic_runtime.scoring.metrics import incremental_mean, outcomes_by_state
-from adbic_runtime.scoring.scores import Scores
+from adbic_models.corrections.scores import Scores, incremental_mean, outcomes_by_state
 
 SHRINKAGES = (0.0, 0.1, 0.25, 0.5, 0.75, 0.9)
 

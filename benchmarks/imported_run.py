@@ -10,10 +10,10 @@ from pathlib import Path
 import click
 import numpy as np
 
-from adbic_models.corrections.choice import corrected
+from adbic.cli.terminal import columns
+from adbic_models.corrections.choice import choose_correction
 from adbic_runtime.imaging.folders import class_folders
 from adbic_runtime.imaging.reader import read_image
-from adbic_runtime.output.terminal import columns
 from adbic_trainers import Learner, import_model
 
 
@@ -33,10 +33,12 @@ def main(run, work, **how):
         import_model(source, out, groups=groups, images=images, previous=previous, **how)
         model, previous = Learner.load(out).model, out
         paths = [(path, at) for at, name in enumerate(model.class_names) for path in test[name]]
-        pixels = np.array([read_image(path, model.preprocessing) for path, _ in paths])
-        with model.running(None, None):
-            features = model.features(pixels.__getitem__, len(pixels))
-        answers = [layer(features).argmax(1) for layer in (model.readout, corrected(model).readout)]
+        pixels = np.array([read_image(path, model.backbone.preprocessing) for path, _ in paths])
+        features = model.backbone.extract(pixels.__getitem__, len(pixels))
+        answers = [
+            layer(features).argmax(1)
+            for layer in (model.head.readout, choose_correction(model).readout)
+        ]
         rows.append(100 * np.mean(np.equal(answers, [label for _, label in paths]), axis=1))
     table = [(str(state), *row.tolist()) for state, row in enumerate(rows, 1)]
     mean = "mean from 2", *np.mean(rows[1:], 0).tolist()

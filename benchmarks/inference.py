@@ -21,8 +21,8 @@ import numpy as np
 import onnxruntime
 from inputs import ADBIC, prepare
 
+from adbic.cli.terminal import columns
 from adbic_runtime import Classifier, find_images
-from adbic_runtime.output.terminal import columns
 
 PEERS = Path(__file__).with_name("peers")
 PYTHON_API = """

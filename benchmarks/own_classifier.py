@@ -14,15 +14,15 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from adbic.cli.terminal import columns
 from adbic_export.exporter import export_model
-from adbic_models.corrections.choice import corrected
-from adbic_models.foreign.imagenet import imagenet_checkpoint
-from adbic_models.learning.pooling import measure
+from adbic_models.corrections.choice import choose_correction
+from adbic_models.heads.statistics import measure
+from adbic_models.imported.imagenet import imagenet_model
 from adbic_models.readout import Readout, unit_length
 from adbic_runtime.imaging.folders import class_folders
 from adbic_runtime.imaging.preprocessing import Preprocessing
 from adbic_runtime.imaging.reader import read_image
-from adbic_runtime.output.terminal import columns
 from adbic_trainers import Learner, import_model
 
 BACKBONE = "mobilenetv3_large_100.ra_in1k"
@@ -49,13 +49,13 @@ def taught(model, *images, **how):
     learner = Learner.load(model)
     for each in images:
         learner.learn(each, **how)
-    return corrected(learner.model).readout
+    return choose_correction(learner.model).readout
 
 
 def compared(model, new, old_test, new_test, others):
     """Top-1 of the old classes, the new ones, and all test photos, for each way of joining them."""
     learner, names = Learner.load(model), sorted(new)
-    layer, old = learner.model.readout, len(learner.class_names)
+    layer, old = learner.model.head.readout, len(learner.class_names)
     learned, (features, labels) = (features_of(learner, each, names) for each in (new, new_test))
     months = [{name: new[name] for name in part} for part in np.array_split(names, 4)]
     layers = {
@@ -93,7 +93,7 @@ def main() -> None:
 def flowers(imagenet, photos, work, draws):
     """ImageNet's head plus 20 flowers of 10 photos. IMAGENET has one photo a class, in order."""
     model = work / "imagenet.onnx"
-    export_model(imagenet_checkpoint(BACKBONE), BACKBONE, model)
+    export_model(imagenet_model(BACKBONE), BACKBONE, model)
     learner = Learner.load(model)
     # The other half chose the settings.
     tested = zip(learner.class_names[1::2], sorted(imagenet.glob("*.JPEG"))[1::2], strict=True)

@@ -16,9 +16,9 @@ import numpy as np
 from photos import SETS, by_class, exported, link, work_argument
 from PIL import Image
 
+from adbic.cli.terminal import columns
 from adbic_runtime import Classifier
 from adbic_runtime.imaging.reader import read_image
-from adbic_runtime.output.terminal import columns
 
 PEERS = Path(__file__).with_name("peers")
 ADBIC = Path(sys.executable).with_name("adbic")

@@ -14,8 +14,8 @@ import numpy as np
 from PIL import Image, ImageOps
 from sklearn.metrics import roc_auc_score
 
-from adbic_models.answering import Head
-from adbic_models.corrections.choice import corrected
+from adbic_models.corrections.choice import choose_correction
+from adbic_models.scorer import Scorer
 from adbic_runtime import Classifier
 from adbic_runtime.imaging.folders import class_folders
 from adbic_runtime.imaging.reader import read_image
@@ -157,9 +157,9 @@ def accuracy(work: Path, sets: list[str], backbone: str, precision: str, foreign
         show(name, backbone, precision, **figures, MB=model.stat().st_size / 1e6)
 
 
-def learned(files: dict[str, list[str]]) -> tuple[Learner, Head]:
+def learned(files: dict[str, list[str]]) -> tuple[Learner, Scorer]:
     (learner := Learner()).learn(files)
-    return learner, Head.of(learner.model, corrected(learner.model))
+    return learner, Scorer.of(learner.model, choose_correction(learner.model))
 
 
 @main.command()
@@ -182,8 +182,10 @@ def confidence(work: Path, sets: list[str]) -> None:
         for count in (5, 30):
             learner, head = learned({key: each[:count] for key, each in pool.items()})
             if rows is None:
-                pixels = np.stack([read_image(path, learner.model.preprocessing) for path in paths])
-                rows = learner.model.features(pixels.__getitem__, len(paths))
+                pixels = np.stack(
+                    [read_image(path, learner.model.backbone.preprocessing) for path in paths]
+                )
+                rows = learner.model.backbone.extract(pixels.__getitem__, len(paths))
             scores, shares = head(rows)
             found = replace(Outcomes.of(scores, labels), confidences=shares.max(1))
             show(
@@ -201,7 +203,7 @@ def confidence(work: Path, sets: list[str]) -> None:
         show(
             name,
             "AUROC",
-            **dict(zip(("confidence", "familiarity"), np.mean(areas, 0), strict=True)),
+            **dict(zip(("confidence", "in_distribution"), np.mean(areas, 0), strict=True)),
         )
 
 

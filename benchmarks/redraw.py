@@ -13,16 +13,20 @@ import torch
 from PIL import Image
 from torch.nn import functional as F
 
-from adbic_models.checkpoint import Checkpoint
+from adbic.cli.terminal import columns
+from adbic_export.storage import load
+from adbic_models.model import Model
 from adbic_runtime.imaging.folders import class_folders
 from adbic_runtime.imaging.reader import read_image
-from adbic_runtime.output.terminal import columns
 
 SIZES = (1, 2, 3, 4, 5, 10)
 
 
-def redrawn(checkpoint: Checkpoint, means: torch.Tensor, steps: int) -> np.ndarray:
-    network, size = checkpoint.network.requires_grad_(False), checkpoint.preprocessing.size
+def redrawn(checkpoint: Model, means: torch.Tensor, steps: int) -> np.ndarray:
+    network, size = (
+        checkpoint.backbone.network.requires_grad_(False),
+        checkpoint.backbone.preprocessing.size,
+    )
     drawing = (0.05 * torch.randn(len(means), size, size, 3)).requires_grad_()
     optimiser = torch.optim.Adam([drawing], 0.1)
     for _ in range(steps):
@@ -50,10 +54,14 @@ def likeness(drawing: np.ndarray, images: np.ndarray) -> float:
 def main(checkpoint: Path, images: Path, sheet: Path, classes: int, steps: int) -> None:
     """IMAGES are class folders. SHEET shows five images of each class, then a drawing a size."""
     torch.manual_seed(0)
-    model, rng = Checkpoint.load(checkpoint), np.random.default_rng(0)
+    model, rng = load(checkpoint), np.random.default_rng(0)
     chosen = [rng.permutation(paths)[:20] for paths in class_folders(images).values()][:classes]
-    pixels = np.array([[read_image(str(p), model.preprocessing) for p in each] for each in chosen])
-    unit = [F.normalize(torch.from_numpy(model.features(e.__getitem__, 10))) for e in pixels]
+    pixels = np.array(
+        [[read_image(str(p), model.backbone.preprocessing) for p in each] for each in chosen]
+    )
+    unit = [
+        F.normalize(torch.from_numpy(model.backbone.extract(e.__getitem__, 10))) for e in pixels
+    ]
     means = torch.stack([each[:size].mean(0) for each in unit for size in SIZES])
     drawings = redrawn(model, means, steps).reshape(len(pixels), len(SIZES), *pixels.shape[2:])
     rows = [

@@ -19,12 +19,12 @@ import torch
 from PIL import Image
 from torch import nn
 
-import adbic_trainers.report.page  # noqa: F401
+import adbic.pages.report
+from adbic.cli import running
+from adbic.cli.main import adbic
+from adbic.cli.terminal import columns
 from adbic_export.api import Preprocessing, Scores, export_module, track
 from adbic_runtime import Classifier, Table
-from adbic_runtime.cli import running
-from adbic_runtime.output.terminal import columns
-from adbic_trainers.commands.main import adbic
 
 # Classes, states, and images a class in each of train and test.
 SIZES = {

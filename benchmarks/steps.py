@@ -10,8 +10,8 @@ from pathlib import Path
 import click
 import numpy as np
 
+from adbic.cli.terminal import columns
 from adbic_runtime.imaging.folders import class_folders
-from adbic_runtime.output.terminal import columns
 from adbic_trainers import Learner
 
 HEADER = (

@@ -13,12 +13,12 @@ from statistics import fmean
 import click
 import numpy as np
 
+from adbic.cli.terminal import columns
+from adbic_models.corrections.scores import Scores
 from adbic_models.corrections.unlabelled import from_unlabelled
 from adbic_runtime.files import Array
-from adbic_runtime.output.terminal import columns
 from adbic_runtime.scoring.metrics import Outcomes
-from adbic_runtime.scoring.scores import Scores
-from adbic_trainers.experiments.evaluation import realigned
+from adbic_trainers.research.evaluation import realigned
 
 Weights = Callable[[list[int], np.random.Generator], Array]
 # The rows to draw, and the weight of each class.

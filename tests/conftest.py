@@ -1,4 +1,7 @@
+import os
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +10,7 @@ from hypothesis import settings
 from playwright.sync_api import sync_playwright
 
 from adbic_runtime import Table
-from support import COLOURS, NEW, OLD, adbic, write_classes
+from support import COLOURS, LOOPBACK, NEW, OLD, TWO_NODES, adbic, write_classes
 
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")
@@ -29,7 +32,8 @@ def pytest_collection_modifyitems(items):
 def work(tmp_path_factory):
     """Two states of ft (a linear head) and lucir (a cosine head), exported raw and with a table."""
     from adbic_export.exporter import export_model
-    from adbic_models.checkpoint import Checkpoint
+    from adbic_export.storage import load
+    from adbic_models.heads.imported import ImportedHead
 
     folder = tmp_path_factory.mktemp("work")
     write_classes(folder / "test", OLD + NEW, 4, seed=1)
@@ -47,7 +51,8 @@ def work(tmp_path_factory):
         export = "export", "--model", folder / f"{method}2.pt", "--out"
         adbic(*export, folder / f"{method}-raw.onnx", "--correction", "none")
         # The table is arbitrary, so statistics might show it to be harmful.
-        bare = replace(Checkpoint.load(folder / f"{method}2.pt"), statistics=None)
+        model = load(folder / f"{method}2.pt")
+        bare = replace(model, head=ImportedHead.of(model.head.readout))
         folded = folder / f"{method}-folded.onnx"
         export_model(bare, method, folded, given_table=Table.load(folder / "table.npz"))
     for name in ("lucir1.pt", "lucir2.pt"):
@@ -87,3 +92,20 @@ def page(browser):
     yield page
     page.close()
     assert not faults
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(
+        [sys.executable, "-c", TWO_NODES], env=os.environ | LOOPBACK, **pipes
+    ) as nodes:
+        yield nodes.stdout.readline().strip(), nodes.pid
+
+
+@pytest.fixture
+def joined_cluster(cluster, monkeypatch):
+    """Its address, for a command in this process."""
+    for key, value in LOOPBACK.items():
+        monkeypatch.setenv(key, value)
+    return cluster[0]

@@ -35,4 +35,4 @@ def painted_model(colours, names=None, group_sizes=None):
         class_names=names or colours,
     )
     onnx.helper.set_model_props(model, info.to_metadata())
-    return checksummed(model.SerializeToString())
+    return b"".join(checksummed([model.SerializeToString()]))

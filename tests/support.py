@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from adbic_runtime.cli import running
-from adbic_trainers.commands import main
+from adbic.cli import main, running
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT.parent / "shared" / "data"
@@ -66,3 +65,20 @@ def refused(*args, says):
     assert len(errors) == 1
     for part in says:
         assert str(part) in errors[0]
+
+
+LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+TWO_NODES = """
+import sys
+from ray._private.node import Node
+from ray.cluster_utils import Cluster
+
+# Even with no dashboard and no usage statistics, it would ask clouds' metadata addresses.
+assert Node.start_api_server
+Node.start_api_server = lambda *args, **options: None
+cluster = Cluster()
+for _ in range(2):
+    cluster.add_node(num_cpus=1, node_ip_address="127.0.0.1", object_store_memory=10**8)
+print(cluster.address, flush=True)
+sys.stdin.read()
+"""

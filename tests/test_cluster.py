@@ -12,37 +12,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from adbic_export.storage import load_model
+from adbic_export.storage import load
 from adbic_runtime import Table
 from pretrained import TINY, arrays, tiny_weights, written
-from support import adbic, refused
+from support import LOOPBACK, adbic, refused
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds workers through /proc")
-
-LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
-TWO_NODES = """
-import sys
-from ray._private.node import Node
-from ray.cluster_utils import Cluster
-
-# Even with no dashboard and no usage statistics, it would ask clouds' metadata addresses.
-assert Node.start_api_server
-Node.start_api_server = lambda *args, **options: None
-cluster = Cluster()
-for _ in range(2):
-    cluster.add_node(num_cpus=1, node_ip_address="127.0.0.1", object_store_memory=10**8)
-print(cluster.address, flush=True)
-sys.stdin.read()
-"""
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(
-        [sys.executable, "-c", TWO_NODES], env=os.environ | LOOPBACK, **pipes
-    ) as nodes:
-        yield nodes.stdout.readline().strip(), nodes.pid
 
 
 def start(cluster, *args, cwd):
@@ -79,7 +54,7 @@ def test_rows_equal_the_local_runs_though_a_worker_is_killed(cluster, work, tmp_
     command += "--top-k", 2, "--min-confidence", 0.5, "--out"
     adbic(*command, "local.jsonl", code=1)
     client = start(cluster, *command, "spread.jsonl", cwd=tmp_path)
-    kill_a_busy_worker(cluster, client, "_classify")
+    kill_a_busy_worker(cluster, client, "_task")
     assert client.wait(120) == 1
     assert (tmp_path / "spread.jsonl").read_text() == (tmp_path / "local.jsonl").read_text()
 
@@ -89,7 +64,7 @@ def test_transfer_spreads_its_references_and_survives_a_lost_worker(cluster, dat
     client = start(
         cluster, *command, "--method", "ft", "--epochs", 1, "--out", "refs", cwd=tmp_path
     )
-    kill_a_busy_worker(cluster, client, "_carry_out_elsewhere")
+    kill_a_busy_worker(cluster, client, "_run_in_worker")
     assert client.wait(180) == 0
     assert len(Table.load(tmp_path / "refs/table.npz").metadata["references"]) == 2
 
@@ -102,11 +77,13 @@ def test_a_lesson_on_the_cluster_equals_a_local_one(cluster, tmp_path, monkeypat
     command = "train", "images", "--backbone", TINY, "--weights", tiny_weights(tmp_path), "--out"
     adbic(*command, "local.pt", code=1)
     assert start(cluster, *command, "spread.pt", cwd=tmp_path).wait(180) == 1
-    local, spread = (load_model(name) for name in ("local.pt", "spread.pt"))
-    assert spread.statistics.counts.tolist() == [30, 30, 30]
-    np.testing.assert_array_equal(spread.fingerprints.hashes, local.fingerprints.hashes)
-    scale = np.abs(local.readout.weight).max()
-    np.testing.assert_allclose(spread.readout.weight, local.readout.weight, atol=0.02 * scale)
+    local, spread = (load(name) for name in ("local.pt", "spread.pt"))
+    assert spread.head.statistics.counts.tolist() == [30, 30, 30]
+    np.testing.assert_array_equal(spread.ledger.hashes(), local.ledger.hashes())
+    scale = np.abs(local.head.readout.weight).max()
+    np.testing.assert_allclose(
+        spread.head.readout.weight, local.head.readout.weight, atol=0.02 * scale
+    )
 
 
 def test_a_wrong_address_is_refused_at_once(work):

@@ -11,10 +11,10 @@ import torch
 from PIL import Image
 from torch import nn
 
-from adbic_models.nn.backbones import build_backbone
-from adbic_trainers.commands import main
-from adbic_trainers.engine.recipes import Schedule
-from adbic_trainers.engine.settings import Settings
+from adbic.cli import main
+from adbic_models.backbones.architectures import build_backbone
+from adbic_trainers.settings import Settings
+from adbic_trainers.training.recipes import Schedule
 from support import NEW, OLD, ROOT, adbic, write_classes
 
 PAGES = sorted((ROOT / "docs").glob("*.md"))

@@ -4,13 +4,12 @@ import re
 import runpy
 import shlex
 import shutil
-from dataclasses import replace
+import zipfile
 
 import pytest
 from PIL import Image
 
-from adbic_models.checkpoint import Checkpoint
-from support import NEW, OLD, ROOT, adbic, write_classes
+from support import DATA, NEW, OLD, ROOT, adbic, needs_data, write_classes
 
 pytestmark = pytest.mark.slow
 
@@ -49,9 +48,15 @@ def test_the_photo_job_in_the_shell_and_in_python(tmp_path, monkeypatch, capsys)
     assert capsys.readouterr().out.splitlines()[-1] == "cyan"
 
 
-def test_the_shipped_table_is_one_flag(work, tmp_path, monkeypatch):
+@needs_data
+def test_the_shipped_table_is_one_flag_and_helps(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    # Its statistics would show that this toy is not what the table was made for.
-    replace(Checkpoint.load(work / "lucir2.pt"), statistics=None).save("m.pt")
+    with zipfile.ZipFile(DATA / "cifar20.zip") as archive:
+        archive.extractall()
+    how = "--states", 2, "--method", "lucir", "--epochs", 6, "--train-share", 0.5
+    adbic("run", "cifar20", *how, "--out", "run")
+    shutil.copy("run/state_02.pt", "m.pt")
     run(TABLE)
-    assert adbic("inspect", "m.onnx", "--json").json["correction"] == "params"
+    report = adbic("eval", "m.onnx", "cifar20/test", "--json").json
+    raw = adbic("eval", "run", "--json").json["states"][-1]
+    assert report["correction"] == "params" and report["groups"][0] > raw["raw_groups"][0] + 3

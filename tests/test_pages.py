@@ -7,9 +7,9 @@ import shutil
 import numpy as np
 import pytest
 
-from adbic_runtime.output import sheet
-from adbic_runtime.scoring.scores import Scores
-from adbic_trainers.report import measures
+from adbic.pages import sheet
+from adbic_models.corrections.scores import Scores
+from adbic_trainers.research import measures
 from support import adbic, refused
 
 MARKUP = '<img src=x onerror=alert(1)>"&amp; $x^$ {{7*7}} '

@@ -53,7 +53,7 @@ def test_the_wheel_holds_the_tables_templates_and_type_markers(wheel):
     } < names
     assert {
         "adbic_runtime/tables/lucir_s10.npz",
-        "adbic_trainers/report/templates/report.html",
+        "adbic/pages/templates/report.html",
     } < names
 
 

@@ -19,8 +19,8 @@ from adbic_runtime.imaging.lists import (
     read_text,
     rows_of,
 )
-from adbic_runtime.output.rows import as_typed
 from adbic_runtime.prediction import UNKNOWN
+from adbic_runtime.terminal import as_typed
 
 log = logging.getLogger(__name__)
 

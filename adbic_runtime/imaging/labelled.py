@@ -1,22 +1,26 @@
-"""Labelled images, from wherever people keep them."""
+"""Images, labelled or not, from wherever people keep them."""
 
+import heapq
 import os
+import random
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
+from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from adbic_runtime.errors import AdbicError, StrPath
 from adbic_runtime.imaging.folders import class_folders, find_images
 from adbic_runtime.imaging.label_files import read_label_file
 from adbic_runtime.imaging.lists import class_name
-from adbic_runtime.imaging.reader import ImageSource, detached
+from adbic_runtime.imaging.reader import ImageSource, detached, is_one_image, path_of
 
-Source = StrPath | Mapping[str, Iterable[ImageSource] | StrPath]
-Sources = Source | Iterable[Source]
+LabelledSource = StrPath | Mapping[str, Iterable[ImageSource] | StrPath]
+LabelledSources = LabelledSource | Iterable[LabelledSource]
+Unlabelled = ImageSource | Iterable[Any]
 
 
-def labelled_images(sources: Sources) -> dict[str, list[ImageSource]]:
+def labelled_images(sources: LabelledSources) -> dict[str, list[ImageSource]]:
     """Each class's images, by sorted class name.
 
     A source is a folder of class folders, a CSV of paths and labels, or a mapping from a class to
@@ -40,12 +44,41 @@ def labelled_images(sources: Sources) -> dict[str, list[ImageSource]]:
     return dict(sorted(classes.items()))
 
 
+def unlabelled_images(given: Unlabelled) -> Iterator[ImageSource]:
+    """Those in files, folders, memory, or any of `labelled_images`' sources. Refuses none."""
+    found = _flattened(given)
+    if (first := next(found, None)) is None:
+        paths = given if isinstance(given, list | tuple) else [given]
+        raise AdbicError(
+            f"{', '.join(filter(None, map(path_of, paths))) or 'images'}: no images found"
+        )
+    return chain([first], found)
+
+
+def sample_images(given: Unlabelled, most: int) -> list[ImageSource]:
+    """A fixed random sample of `unlabelled_images`, in bounded memory."""
+    lots = random.Random(0)
+    return heapq.nsmallest(most, unlabelled_images(given), key=lambda _: lots.random())
+
+
+def _flattened(given: Any) -> Iterator[ImageSource]:
+    path = path_of(given)
+    if isinstance(given, Mapping) or (path and path.lower().endswith((".csv", ".tsv"))):
+        yield from chain.from_iterable(_read(given).values())
+    elif path is not None:
+        yield from find_images([path])
+    elif is_one_image(given) or not isinstance(given, Iterable):
+        yield detached(given)
+    else:
+        yield from chain.from_iterable(map(_flattened, given))
+
+
 def name_of(image: ImageSource, label: str, index: int) -> str:
     """What to call an image in a message: its path, or its place among its class's images."""
-    return os.fspath(image) if isinstance(image, str | os.PathLike) else f"{label}[{index}]"
+    return path_of(image) or f"{label}[{index}]"
 
 
-def _read(source: Source) -> Mapping[str, Iterable[ImageSource]]:
+def _read(source: LabelledSource) -> Mapping[str, Iterable[ImageSource]]:
     if isinstance(source, str | os.PathLike):
         if not os.path.exists(source):
             raise AdbicError(f"{source}: no such folder or file")
@@ -66,12 +99,7 @@ def _read(source: Source) -> Mapping[str, Iterable[ImageSource]]:
 
 
 def _expanded(name: str, images: Iterable[ImageSource] | StrPath) -> Iterator[ImageSource]:
-    is_one_array = (
-        isinstance(images, np.ndarray)
-        and images.dtype.kind in "fiub"
-        and (images.ndim < 3 or (images.ndim == 3 and images.shape[2] <= 4))
-    )
-    if is_one_array or isinstance(images, bytes | Image.Image):
+    if is_one_image(images):
         raise AdbicError(f"{name}: give a list of images, even for one")
     is_held = isinstance(images, list | tuple | np.ndarray)
     for image in [images] if isinstance(images, str | os.PathLike) else images:

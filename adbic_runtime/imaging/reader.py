@@ -77,6 +77,17 @@ def shorter_side(source: ImageSource) -> int:
     return 0
 
 
+def path_of(source: object) -> str | None:
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else None
+
+
+def is_one_image(source: object) -> bool:
+    """Whether it is an image in memory, and not several."""
+    if isinstance(source, np.ndarray) and source.dtype.kind in "fiub":
+        return source.ndim < 3 or (source.ndim == 3 and source.shape[2] <= 4)
+    return isinstance(source, bytes | Image.Image)
+
+
 def looks_like_image(path: StrPath) -> bool:
     return shorter_side(path) > 0
 

@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
 
 import numpy as np
 
 from adbic_runtime.files import Array
-from adbic_runtime.scoring.scores import Scores
 
 CALIBRATION_BINS = 15
 
@@ -63,19 +61,3 @@ class Outcomes:
         """The mean gap between confidence and accuracy, over equal bins of confidence."""
         confidence, accuracy, shares = self.reliability()
         return float(np.abs(confidence - accuracy) @ shares)
-
-
-def outcomes_by_state(scores: Scores) -> list[Outcomes]:
-    return list(map(Outcomes.of, scores.scores, scores.labels))
-
-
-def incremental_mean(by_state: Sequence[float]) -> float:
-    """The mean over states 2 to S (Eq. 5.1). A single state stands for itself."""
-    return fmean(by_state[1:] or by_state)
-
-
-def gap_to_joint(accuracies: Sequence[float], joint: Sequence[float]) -> float | None:
-    """G_IL (defence Eq. 14): the mean of (A - joint) / (100 - joint). None if joint is perfect."""
-    if max(joint) >= 100:
-        return None
-    return fmean((a - bound) / (100 - bound) for a, bound in zip(accuracies, joint, strict=True))

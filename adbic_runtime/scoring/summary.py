@@ -30,7 +30,7 @@ def summarise(
     group_sizes: Sequence[int],
     paths: Sequence[str],
     confidences: Sequence[float] | Array | None = None,
-    foreign: Sequence[float] = (),
+    unrelated: Sequence[float] = (),
     min_confidence: float = 0.0,
 ) -> dict[str, Any]:
     """`summary`, each class's accuracy, the confusions, and the images answered wrongly.
@@ -62,7 +62,7 @@ def summarise(
     return {
         "images": done,
         **summary(outcomes, group_sizes),
-        "thresholds": thresholds(outcomes, foreign, min_confidence),
+        "thresholds": thresholds(outcomes, unrelated, min_confidence),
         "classes": {
             class_names[each]: {
                 "images": counts.item(each),

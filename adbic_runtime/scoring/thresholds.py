@@ -11,11 +11,11 @@ USUAL = 0.1, 0.3, 0.5, 0.7, 0.9
 
 
 def thresholds(
-    outcomes: Outcomes, foreign: Sequence[float] = (), chosen: float = 0.0
+    outcomes: Outcomes, unrelated: Sequence[float] = (), chosen: float = 0.0
 ) -> list[dict[str, float | None]]:
     """A row for each usual threshold and the `chosen` one, in percent; None where it has no image.
 
-    `foreign` holds the confidences on images that show none of the classes.
+    `unrelated` holds the confidences on images that show none of the classes.
     """
     right, rows = outcomes.ranks == 0, []
     for least in sorted({*USUAL, chosen} - {0}):
@@ -26,7 +26,7 @@ def thresholds(
                 "right_kept": _percent(answered[right]),
                 "wrong_kept": _percent(answered[~right]),
                 "accuracy": _percent(right[answered]),
-                "foreign_accepted": _percent(np.array(foreign) >= least),
+                "foreign_accepted": _percent(np.array(unrelated) >= least),
             }
         )
     return rows

@@ -6,7 +6,7 @@ in its usual place, so an edited model has no checksum, and is not taken for a d
 
 import io
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import IO
 
 from adbic_runtime.errors import AdbicError
@@ -16,18 +16,13 @@ _LENGTH = len(_MARK) + 8
 _CHUNK = 2**22
 
 
-def checksummed(model: bytes) -> bytes:
-    """A serialised ONNX model, as it is to be written."""
-    return model + _ending(zlib.crc32(model))
-
-
-def write_checksummed(stream: IO[bytes], chunks: Iterable[bytes]) -> None:
-    """The same, for a model that is never whole in memory."""
+def checksummed(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """A serialised ONNX model, as it is to be written. It is never whole in memory."""
     crc = 0
     for chunk in chunks:
         crc = zlib.crc32(chunk, crc)
-        stream.write(chunk)
-    stream.write(_ending(crc))
+        yield chunk
+    yield _ending(crc)
 
 
 def verify(stream: IO[bytes]) -> None:

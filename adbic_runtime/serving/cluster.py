@@ -1,10 +1,12 @@
-"""Spreading work over a Ray cluster. Ray schedules it, and runs again what a lost worker held."""
+"""Distributing work over a Ray cluster, which schedules it and repeats what a lost worker held."""
 
 import logging
 import os
 import socket
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import chdir, contextmanager
+from functools import lru_cache
+from typing import Any
 from urllib.parse import urlsplit
 
 import ray
@@ -12,7 +14,7 @@ import ray
 from adbic_runtime.classifier import Classifier
 from adbic_runtime.errors import AdbicError
 from adbic_runtime.prediction import Prediction
-from adbic_runtime.serving.parallel import in_order
+from adbic_runtime.serving.parallel import Result, in_order
 
 # Enough to hide a task's cost, and a multiple of the usual batches, so that sums round alike.
 TASK_IMAGES = 192
@@ -45,32 +47,36 @@ def _gist(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0]
 
 
-def predict_many(model: Classifier, paths: Iterable[str]) -> Iterator[Prediction]:
-    """As `model.predict_many`, with a task for each run of images. Call it inside `connected`.
+def map_tasks(
+    work: Callable[[Any, list[Any]], list[Result]], model: object, items: Iterable[Any], size: int
+) -> Iterator[Result]:
+    """`work(model, batch)` for each batch of `size` items, in order. Call it inside `connected`.
 
     The model travels with the job; only the images must be on storage that all nodes see.
     """
-    job = ray.put(model)
-    task, here = ray.remote(num_cpus=1)(_classify), os.getcwd()
-    ahead = 4 * max(1, int(ray.cluster_resources().get("CPU", 0)))
+    task, job, here = ray.remote(num_cpus=1)(_task), ray.put(model), os.getcwd()
     # In a list, the job arrives as a reference, which a worker fetches only once.
     return in_order(
-        lambda batch: task.remote([job], here, batch).future(), paths, TASK_IMAGES, ahead
+        lambda batch: task.remote(work, [job], here, batch).future(), items, size, 4 * cores()
     )
 
 
-_loaded: dict[str, Classifier] = {}
+def cores() -> int:
+    return max(1, int(ray.cluster_resources().get("CPU", 0)))
 
 
-def _classify(
-    jobs: "list[ray.ObjectRef[Classifier]]", folder: str, paths: list[str]
-) -> list[Prediction]:
-    key = jobs[0].hex()
-    if key not in _loaded:
-        _loaded.clear()
-        _loaded[key] = ray.get(jobs[0])
-        _loaded[key].threads = 1
-    predictions = list(_loaded[key].predict_many([os.path.join(folder, each) for each in paths]))
-    for prediction, path in zip(predictions, paths, strict=True):
-        prediction.path = path
-    return predictions
+def predict_many(model: Classifier, paths: Iterable[str]) -> Iterator[Prediction]:
+    return map_tasks(_classify, model, paths, TASK_IMAGES)
+
+
+_fetch = lru_cache(maxsize=1)(ray.get)
+
+
+def _task(work: Callable[..., Result], jobs: list[Any], folder: str, batch: list[Any]) -> Result:
+    with chdir(folder):
+        return work(_fetch(jobs[0]), batch)
+
+
+def _classify(model: Classifier, paths: list[str]) -> list[Prediction]:
+    model.threads = 1
+    return list(model.predict_many(paths))

@@ -38,7 +38,7 @@ class Loaded:
             if self.narrow.get_outputs()[0].shape[-1] != len(self.info.class_names):
                 raise AdbicError("its class names do not match its outputs")
         self._wide = None if on_cpu and threads > 1 else self.narrow
-        self._thorough: Any = None
+        self._full_pass: Any = None
         self._make_locks()
         _ALL.add(self)
 
@@ -100,16 +100,16 @@ class Loaded:
                 return opened
         return self.narrow
 
-    def thorough(self) -> Any:
-        """A session that computes every feature of every image, doubtful or not."""
+    def full_pass(self) -> Any:
+        """A session that computes every feature of every image, deferred or not."""
         if not self.info.quick_features:
             return self.wide()
         with self._opening:
             # On one thread, since others would not outlive a fork.
-            self._thorough = self._thorough or open_session(
-                self.content(), 1, self._providers, thorough=True
+            self._full_pass = self._full_pass or open_session(
+                self.content(), 1, self._providers, full_pass=True
             )
-        return self._thorough
+        return self._full_pass
 
     def after_fork(self) -> None:
         self._make_locks()

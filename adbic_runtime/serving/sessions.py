@@ -15,9 +15,12 @@ CPU = "CPUExecutionProvider"
 
 
 def open_session(
-    model: str | bytes, threads: int, providers: Sequence[Provider] = (CPU,), thorough: bool = False
+    model: str | bytes,
+    threads: int,
+    providers: Sequence[Provider] = (CPU,),
+    full_pass: bool = False,
 ) -> Any:
-    """With `thorough`, a model of two networks finds every image doubtful."""
+    """With `full_pass`, a model of two networks defers every image to the second."""
     import onnxruntime
 
     if os.environ.get("ORT_DISABLE_TELEMETRY") == "1":
@@ -30,7 +33,7 @@ def open_session(
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # Errors arrive as exceptions.
-    if thorough:
+    if full_pass:
         options.add_initializer(LEAST_MARGIN, _endless())
     session = onnxruntime.InferenceSession(model, options, list(providers), enable_fallback=False)
     for name in (each for each in names if each not in session.get_providers()):

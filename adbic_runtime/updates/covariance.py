@@ -1,6 +1,6 @@
 """Guessing a new covariance from the old one.
 
-A lesson of n images changes every entry, but as new = scale x old + a matrix of rank n. The guess
+A step of n images changes every entry, but as new = scale x old + a matrix of rank n. The guess
 misses only by rounding, which is cheap to send. It must come out bit for bit the same on every
 machine, so its one matrix product is of whole numbers that float64 holds exactly.
 """
@@ -70,11 +70,17 @@ def change_between(old: Array, new: Array) -> Change | None:
     return None
 
 
+def symmetric(triangle: Array) -> Array:
+    """The matrix whose lower triangle this is, row by row."""
+    lower = np.tri(math.isqrt(2 * len(triangle)), dtype=bool)
+    matrix = np.empty(lower.shape, triangle.dtype)
+    matrix[lower] = matrix.T[lower] = triangle
+    return matrix
+
+
 def _whole(triangle: Array, spread: Array) -> Array:
     """The symmetric matrix, scaled so that faint features count as much as strong ones."""
-    lower = np.tri(len(spread), dtype=bool)
-    matrix = np.empty(lower.shape)
-    matrix[lower] = matrix.T[lower] = triangle
+    matrix = symmetric(triangle.astype("f8"))
     matrix /= spread
     matrix /= spread[:, None]
     return matrix

@@ -16,6 +16,7 @@ from adbic_runtime.files import (
 )
 from adbic_runtime.kinds import Kind, kind_of
 from adbic_runtime.serving.checksum import verify
+from adbic_runtime.serving.model_info import is_replaceable
 from adbic_runtime.updates.patches import apply_patch, make_patch
 
 VERSION = 1
@@ -27,7 +28,9 @@ def diff_models(old: StrPath, new: StrPath, out: StrPath) -> float:
     check_writable(out, old, new, kind=Kind.UPDATE)
     before, after = _read_model(old), _read_model(new)
     if (kind_of(old), kind_of(new)) == (Kind.LEARNABLE, Kind.MODEL):
-        raise AdbicError(f"{old} is learnable and {new} is not, so the update would lose lessons")
+        raise AdbicError(
+            f"{old} is learnable and {new} is not, so the update would lose its statistics"
+        )
     if before == after:
         raise AdbicError(f"{old} and {new} are the same, so there is nothing to update")
     with reading(new, "an ONNX model"):
@@ -54,9 +57,8 @@ def update_model(old: StrPath, update: StrPath, out: StrPath) -> None:
         if (found := _digest(before)) != start:
             cause = "has had this update already" if found == end else "is another model or version"
             raise AdbicError(f"{old}: {cause}; {update} applies only to the one it was made from")
-        may_lose = kind_of(out) is Kind.LEARNABLE and not os.path.samefile(old, out)
-        if may_lose and _digest(Path(out).read_bytes()) not in (start, end):
-            raise AdbicError(f"{out}: has lessons of its own, which would be lost")
+        if not is_replaceable(out) and _digest(Path(out).read_bytes()) not in (start, end):
+            raise AdbicError(f"{out}: is another model, which would be lost; choose another --out")
         with reading(update, "an update"):
             if _digest(after := apply_patch(before, patch)) != end:
                 raise ValueError("it leads elsewhere")

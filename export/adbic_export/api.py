@@ -2,19 +2,22 @@
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
 
 from torch import nn
 
 from adbic_export.exporter import export_model
-from adbic_models.checkpoint import Checkpoint
-from adbic_models.learning.drift import track
-from adbic_models.learning.statistics import Statistics
-from adbic_models.nn.heads import as_array
-from adbic_models.nn.network import Network
+from adbic_models.backbones.last_layers import as_array
+from adbic_models.backbones.network import Network
+from adbic_models.backbones.pytorch import TorchBackbone
+from adbic_models.corrections.scores import Scores
+from adbic_models.heads.drift_compensation import track
+from adbic_models.heads.gaussian import TrainedHead
+from adbic_models.heads.statistics import Statistics
+from adbic_models.model import Model
 from adbic_models.readout import Readout
 from adbic_runtime.errors import AdbicError, StrPath
 from adbic_runtime.imaging.preprocessing import Preprocessing
-from adbic_runtime.scoring.scores import Scores
 from adbic_runtime.table import Table
 
 __all__ = ["Preprocessing", "Scores", "Statistics", "export_module", "track"]
@@ -42,7 +45,10 @@ def export_module(
     network = Network("custom", "linear", preprocessing, body=body)
     weight = as_array(head.weight.float())[:classes]
     bias = weight[:, 0] * 0 if head.bias is None else as_array(head.bias.float())[:classes]
-    checkpoint = Checkpoint(
-        network, groups=[*map(list, groups)], readout=Readout(weight, bias), statistics=statistics
-    )
-    export_model(checkpoint, out, out, given_table=Table.given(params))
+    layer, names = Readout(weight, bias), [*map(list, groups)]
+    model = Model.imported(TorchBackbone(network), layer, names)
+    if statistics:
+        unrecorded = dict(zip(model.class_names, statistics.counts.tolist(), strict=True))
+        own = TrainedHead(statistics, "uncorrected", layer=layer)
+        model = replace(model, head=own, ledger=replace(model.ledger, unrecorded=unrecorded))
+    export_model(model, out, out, given_table=Table.given(params), importing=True)

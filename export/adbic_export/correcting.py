@@ -1,38 +1,33 @@
 """Correcting a model from unlabelled images. An ONNX file needs no torch."""
 
-import heapq
 import json
 import logging
-import os
-import random
 import tempfile
-from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import onnx
 
-from adbic_export.exporter import traced
+from adbic_export import storage
+from adbic_export.exporter import served
 from adbic_export.graph.folding import fold
-from adbic_export.graph.head import with_head
-from adbic_export.storage import load_model
-from adbic_models.answering import Head
+from adbic_export.learnable import read_ledger
 from adbic_models.corrections.affine import Affine
-from adbic_models.corrections.choice import Remedy, corrected
+from adbic_models.corrections.choice import Remedy, choose_correction
 from adbic_models.corrections.unlabelled import from_unlabelled
+from adbic_runtime.arguments import checks_types
 from adbic_runtime.classifier import Classifier
 from adbic_runtime.errors import AdbicError, StrPath, blame
-from adbic_runtime.files import Array, atomic_write, check_writable
-from adbic_runtime.imaging.folders import find_images
-from adbic_runtime.imaging.reader import ImageSource
+from adbic_runtime.files import Array, check_writable
+from adbic_runtime.imaging.labelled import Unlabelled, sample_images
+from adbic_runtime.imaging.reader import path_of
 from adbic_runtime.kinds import Kind, kind_of
-from adbic_runtime.output.terminal import progress
 from adbic_runtime.scoring.metrics import group_of, softmax
 from adbic_runtime.serving.checksum import checksummed
 from adbic_runtime.serving.model_info import INPUT, SCORES, ModelInfo
 from adbic_runtime.serving.sessions import open_session
+from adbic_runtime.terminal import progress
 
 log = logging.getLogger(__name__)
 
@@ -66,12 +61,14 @@ class Findings:
     after: Answers
 
 
+@checks_types
 def correct_model(
     model: StrPath,
-    images: StrPath | Sequence[ImageSource],
+    images: Unlabelled,
     out: StrPath,
     *,
     threads: int | None = None,
+    overwrite: bool = False,
 ) -> Findings:
     """Write `model` to `out`, corrected if the images show that it favours its newer classes.
 
@@ -80,24 +77,25 @@ def correct_model(
     """
     if Path(out).suffix.lower() != ".onnx":
         raise AdbicError(f"{out}: --out must end in .onnx")
-    check_writable(out, model, kind=Kind.MODEL)
-    content = _servable(model)
+    if (kind := kind_of(model)) is Kind.OTHER_ONNX:
+        raise AdbicError(f"{model}: is another tool's model; run adbic import with --groups first")
+    check_writable(out, model, kind=(written := kind if kind is Kind.LEARNABLE else Kind.MODEL))
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "model.onnx") if content else Path(model)
-        if content:
-            path.write_bytes(content)
+        path = Path(folder, "model.onnx") if kind is Kind.CHECKPOINT else Path(model)
+        if kind is Kind.CHECKPOINT:
+            loaded = storage.load(model)
+            path.write_bytes(b"".join(checksummed([served(loaded, choose_correction(loaded))])))
         classifier = Classifier(path, threads=threads)
-        content, info = content or path.read_bytes(), classifier.info
+        content, info, ledger = path.read_bytes(), classifier.info, read_ledger(path)
         scores, errors = _score_sample(classifier, images)
         del classifier
-    known = _known_verdict(info)
-    with blame(images if isinstance(images, str | os.PathLike) else model):
+    known = _known_verdict(info, written)
+    with blame(path_of(images) or model):
         change = from_unlabelled(scores, info.group_sizes, may_be_biased=not known)
     if change:
         with blame(model):
             content = _folded(content, change, info)
-    with atomic_write(out) as stream:
-        stream.write(content)
+    storage.write([content], ledger, out, written, overwrite)
     log.info("wrote %s", out)
     before = Answers.of(scores, info.group_sizes)
     after = Answers.of(change(scores), info.group_sizes) if change else before
@@ -109,41 +107,20 @@ def correct_model(
     return Findings(bool(change), reason, len(scores), errors, info.group_sizes, before, after)
 
 
-def _servable(path: StrPath) -> bytes | None:
-    """The default export of a checkpoint or a learnable model. A plain model needs none."""
-    kind = kind_of(path)
-    if kind is Kind.FOREIGN_MODEL:
-        raise AdbicError(f"{path}: is another tool's model; run adbic import with --groups first")
-    if kind not in (Kind.CHECKPOINT, Kind.LEARNABLE):
-        return None
-    model = load_model(path)
-    with blame(path):
-        chosen = corrected(model)
-        body, info = traced(model, chosen)
-    return checksummed(with_head(body, Head.of(model, chosen), info).SerializeToString())
-
-
-def _known_verdict(info: ModelInfo) -> str | None:
+def _known_verdict(info: ModelInfo, kind: Kind) -> str | None:
     """Why no image could show the model to be biased, if its file says so."""
     if len(info.group_sizes) < 2:
         return "it has one group of classes; if they were learned in turn, import it with --groups"
     if info.correction == Remedy.REALIGN or info.bias == "realigned":
         return "it is realigned from its class statistics, which does better"
+    if kind is Kind.LEARNABLE:
+        return "its last layer follows from what it has learned, and would lose any correction"
     return "its classes were learned together" if info.bias == "none" else None
 
 
-def _score_sample(
-    classifier: Classifier, images: StrPath | Sequence[ImageSource]
-) -> tuple[Array, list[str]]:
+def _score_sample(classifier: Classifier, images: Unlabelled) -> tuple[Array, list[str]]:
     """The scores of a fixed random sample, and an error for each of it that cannot be read."""
-    given = [images] if isinstance(images, str | os.PathLike) else images
-    paths = [os.fspath(each) for each in given if isinstance(each, str | os.PathLike)]
-    in_memory = (each for each in given if not isinstance(each, str | os.PathLike))
-    size = min(MOST_IMAGES, MOST_SCORES // len(classifier.class_names))
-    lots = random.Random(0)
-    sample = heapq.nsmallest(
-        size, chain(find_images(paths), in_memory), key=lambda _: lots.random()
-    )
+    sample = sample_images(images, min(MOST_IMAGES, MOST_SCORES // len(classifier.class_names)))
     rows, errors = [], []
     for answer in progress(classifier.predict_many(sample), total=len(sample), unit=" images"):
         if answer.scores is None:
@@ -151,8 +128,7 @@ def _score_sample(
         else:
             rows.append(answer.scores)
     if not rows:
-        nothing = f"{', '.join(paths) or 'images'}: no images found"
-        raise AdbicError(f"no image could be read; {errors[0]}" if errors else nothing)
+        raise AdbicError(f"no image could be read; {errors[0]}")
     return np.stack(rows), errors
 
 
@@ -170,4 +146,4 @@ def _folded(content: bytes, change: Affine, info: ModelInfo) -> bytes:
     )
     if not np.allclose(got, expected := change(raw), atol=1e-2 + 1e-3 * np.abs(expected).max()):
         raise AdbicError("the corrected model does not compute what it should; nothing was written")
-    return checksummed(folded)
+    return b"".join(checksummed([folded]))

@@ -1,120 +1,104 @@
-"""An ONNX model that also carries its class statistics, and so can learn without torch."""
+"""An ONNX file that also carries its head and ledger, and so can learn without torch."""
 
 import copy
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import replace
+from typing import IO, Any
 
 import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from adbic_export.graph.body import Body, body_of
-from adbic_export.graph.head import model_info, with_head
+from adbic_export.backbone import OnnxBackbone
+from adbic_export.graph.head import body_of, model_info, with_head
 from adbic_export.graph.last_layer import split
-from adbic_export.graph.outline import Source, filled, outline_of
-from adbic_models.answering import Head
-from adbic_models.corrections.choice import Remedy, corrected
-from adbic_models.knowledge import Knowledge, Pixels
+from adbic_export.graph.outline import WeightFile, filled, outline_of
+from adbic_models.corrections.choice import Remedy, choose_correction
+from adbic_models.heads.imported import ImportedHead
+from adbic_models.ledger import Ledger, imported_ledger
+from adbic_models.migration import upgrade_model
+from adbic_models.model import Model
+from adbic_models.scorer import Scorer
 from adbic_runtime.errors import AdbicError, StrPath, check_version, reading
-from adbic_runtime.files import Array, atomic_write
-from adbic_runtime.imaging.preprocessing import Preprocessing
 from adbic_runtime.kinds import LEARNABLE_KEY
-from adbic_runtime.serving.checksum import verify, write_checksummed
+from adbic_runtime.serving.checksum import checksummed, verify
 from adbic_runtime.serving.model_info import ModelInfo
-from adbic_runtime.serving.sessions import CPU
 
-VERSION = 1
+VERSION = 2
 
 
-@dataclass
-class Learnable(Knowledge):
-    """Its features are fixed. Its last layer is realigned, unless it came from another tool."""
+def with_onnx_backbone(model: Model) -> tuple[Model, OnnxBackbone]:
+    """The same model, traced if it is in torch."""
+    if isinstance(model.backbone, OnnxBackbone):
+        return model, model.backbone
+    from adbic_export.tracing import trace
 
-    body: Body
-    info: ModelInfo  # as last written: only what it says of the body still holds
+    backbone = trace(model)
+    return replace(model, backbone=backbone), backbone
 
-    @classmethod
-    def of(cls, model: Knowledge, body: onnx.ModelProto, info: ModelInfo) -> "Learnable":
-        known = {each.name: getattr(model, each.name) for each in fields(Knowledge)}
-        if model.statistics:
-            known.update(bias="realigned", readout=corrected(model, Remedy.REALIGN).readout)
-        return cls(Body(body), info, **known)
 
-    @classmethod
-    def of_classifier(cls, model: onnx.ModelProto, info: ModelInfo) -> "Learnable":
-        """From a served model that adbic did not train, which has no statistics."""
-        body, readout = split(model, info.preprocessing.size)
-        names = iter(info.class_names)
-        groups = [[next(names) for _ in range(size)] for size in info.group_sizes]
-        bias = info.bias if info.correction == Remedy.NONE else "corrected"
-        return cls(
-            Body(body),
-            info,
-            groups=groups,
-            readout=readout,
-            method=info.method,
-            bias=bias,
-            removed_states=info.removed_states,
-        )
+def serialise(model: Model) -> Iterator[bytes]:
+    if model.backbone.runs_in_torch:  # Its own layer could never be trained again.
+        model = replace(model, head=model.head.realigned())
+    model, backbone = with_onnx_backbone(model)
+    correction = choose_correction(model)
+    whole = with_head(backbone.outline, Scorer.of(model, correction), model_info(model, correction))
+    # Runtimes pass over a model's training_info, so these arrays cost serving nothing.
+    plain = _without_arrays(model.to_stored(), "", whole.training_info.add().algorithm)
+    whole.metadata_props.add(key=LEARNABLE_KEY, value=json.dumps({"version": VERSION, **plain}))
+    return checksummed(filled(whole, backbone.weight_file))
 
-    @property
-    def preprocessing(self) -> Preprocessing:
-        return self.info.preprocessing
 
-    @property
-    def backbone_name(self) -> str:
-        return self.info.backbone
-
-    @property
-    def quick_features(self) -> int:
-        return self.info.quick_features
-
-    @contextmanager
-    def running(
-        self, threads: int | None, device: str | None, precision: str = "auto"
-    ) -> Iterator[None]:
-        kind, _, number = (device or "cpu").partition(":")
-        if kind not in ("cpu", "cuda"):
-            raise AdbicError(f"an ONNX model learns on cpu or cuda, not {device}")
-        on_cuda = "CUDAExecutionProvider", {"device_id": number or "0"}
-        self.body.use(threads, CPU if kind == "cpu" else on_cuda)
-        yield
-
-    def features(self, pixels_at: Pixels, count: int) -> Array:
-        return self.body.features(pixels_at, count, self.preprocessing.size)
-
-    def save(self, path: StrPath) -> None:
-        correction = corrected(self)
-        info = model_info(self, correction, self.info.precision, self.info.batch)
-        model = with_head(self.body.outline, Head.of(self, correction), info)
-        # Runtimes pass over a model's training_info, so these arrays cost serving nothing.
-        plain = _without_arrays(self.to_stored(), "", model.training_info.add().algorithm)
-        model.metadata_props.add(key=LEARNABLE_KEY, value=json.dumps({"version": VERSION, **plain}))
-        with atomic_write(path) as stream:
-            write_checksummed(stream, filled(model, self.body.source))
-
-    @classmethod
-    def load(cls, path: StrPath) -> "Learnable":
-        with reading(path, "an ONNX model"), open(path, "rb") as stream:
-            source = Source(stream)
-            verify(stream)
-            model = outline_of(stream)
-            metadata = {entry.key: entry.value for entry in model.metadata_props}
-            info = ModelInfo.from_metadata(metadata)
-            if LEARNABLE_KEY not in metadata:
-                if info.is_imported:
-                    return cls.of_classifier(Body(model, source).graph, info)
-                raise AdbicError("holds no class statistics; export it with --learnable")
-            stored = json.loads(metadata[LEARNABLE_KEY])
-            check_version(stored["version"], VERSION)
-            for tensor in model.training_info[0].algorithm.initializer:
-                record, key = tensor.name.split(".")
-                stored[record][key] = numpy_helper.to_array(tensor)
+def read_model(path: StrPath) -> Model:
+    with reading(path, "an ONNX model"), open(path, "rb") as stream:
+        file = WeightFile(stream)
+        verify(stream)
+        whole, info, stored = _read(stream)
+        if stored:
             # A copy, since a protobuf message never frees what was cut from it.
-            return cls(Body(copy.deepcopy(body_of(model)), source), info, **cls.fields_from(stored))
+            backbone = OnnxBackbone.of(copy.deepcopy(body_of(whole)), file, info)
+            return Model.from_stored(backbone, stored)
+        if not info.imported:
+            raise AdbicError("holds no class statistics; export it with --learnable")
+        return from_classifier(OnnxBackbone.of(whole, file, info).graph, info)
+
+
+def from_classifier(whole: onnx.ModelProto, info: ModelInfo) -> Model:
+    """From a served model that adbic did not train."""
+    body, layer = split(whole, info.preprocessing.size)
+    head = ImportedHead.of(layer, info.bias if info.correction == Remedy.NONE else "corrected")
+    return Model(OnnxBackbone.of(body, None, info), head, _served_ledger(info), info.method)
+
+
+def read_ledger(path: StrPath) -> Ledger:
+    with reading(path, "an ONNX model"), open(path, "rb") as stream:
+        _, info, stored = _read(stream)
+        return Ledger.from_stored(stored["ledger"]) if stored else _served_ledger(info)
+
+
+def _served_ledger(info: ModelInfo) -> Ledger:
+    """A plain file knows its classes and its latest steps, but none of their images."""
+    ledger = imported_ledger(info.groups, b"") if info.imported else Ledger(info.groups)
+    return replace(ledger, steps=info.steps or ledger.steps, removed_states=info.removed_states)
+
+
+def _read(stream: IO[bytes]) -> tuple[onnx.ModelProto, ModelInfo, dict[str, Any]]:
+    """The outline, its metadata, and what a learnable model stores beyond that."""
+    whole = outline_of(stream)
+    metadata = {entry.key: entry.value for entry in whole.metadata_props}
+    info, stored = ModelInfo.from_metadata(metadata), json.loads(metadata.get(LEARNABLE_KEY, "{}"))
+    if not stored:
+        return whole, info, stored
+    check_version(stored["version"], VERSION)
+    for tensor in whole.training_info[0].algorithm.initializer:
+        record, (*path, key) = stored, tensor.name.split(".")
+        for each in path:
+            record = record[each]
+        record[key] = numpy_helper.to_array(tensor)
+    if stored["version"] < 2:
+        stored |= upgrade_model(stored, quantised=info.precision == "int8")
+    return whole, info, stored
 
 
 def _without_arrays(stored: dict[str, Any], prefix: str, graph: onnx.GraphProto) -> dict[str, Any]:
@@ -123,6 +107,8 @@ def _without_arrays(stored: dict[str, Any], prefix: str, graph: onnx.GraphProto)
     for key, each in stored.items():
         if isinstance(each, np.ndarray):
             graph.initializer.append(numpy_helper.from_array(each, prefix + key))
+        elif isinstance(each, dict):
+            plain[key] = _without_arrays(each, f"{prefix}{key}.", graph)
         else:
-            plain[key] = _without_arrays(each, f"{key}.", graph) if isinstance(each, dict) else each
+            plain[key] = each
     return plain

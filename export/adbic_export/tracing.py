@@ -1,6 +1,7 @@
 """From a torch network to a graph, and the check that both compute the same."""
 
 import io
+import logging
 import warnings
 from typing import cast
 
@@ -10,10 +11,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from adbic_export.backbone import OnnxBackbone
 from adbic_export.graph import parts
+from adbic_export.graph.head import model_info, with_head
 from adbic_export.graph.writer import OPSET
-from adbic_models.answering import Head
-from adbic_models.nn.network import Network
+from adbic_models.backbones.network import Network
+from adbic_models.backbones.pytorch import TorchBackbone
+from adbic_models.corrections.choice import choose_correction
+from adbic_models.model import Model
+from adbic_models.scorer import Scorer
 from adbic_runtime.errors import AdbicError
 from adbic_runtime.serving.model_info import FEATURES, INPUT, SCORES
 from adbic_runtime.serving.parallel import usable_cores
@@ -21,6 +27,19 @@ from adbic_runtime.serving.sessions import open_session
 
 BATCH_SIZES = (1, 3)  # Neither is the size that was traced.
 TOLERANCE = 1e-3  # of the largest score
+
+log = logging.getLogger(__name__)
+
+
+def trace(model: Model) -> OnnxBackbone:
+    """The model's backbone as a graph, once that is seen to give torch's answers."""
+    old, correction = model.backbone, choose_correction(model)
+    assert isinstance(old, TorchBackbone)
+    body, info = backbone_graph(old.network), model_info(model, correction)
+    scorer = Scorer.of(model, correction)
+    whole = with_head(body, scorer, info).SerializeToString()
+    log.info("onnxruntime matches torch to %.1e", check_parity(whole, old.network, scorer))
+    return OnnxBackbone.of(body, None, info)
 
 
 def backbone_graph(network: Network) -> onnx.ModelProto:
@@ -74,14 +93,14 @@ def _traced(network: Network) -> onnx.ModelProto:
     return body
 
 
-def check_parity(model: bytes, network: Network, head: Head) -> float:
+def check_parity(model: bytes, network: Network, scorer: Scorer) -> float:
     """Return the largest difference in scores, or raise if it is too large."""
     generator = torch.Generator().manual_seed(0)
     patches = torch.rand(max(BATCH_SIZES), 3, 7, 7, generator=generator) * 255
     smooth = F.interpolate(patches, network.preprocessing.size, mode="bilinear")
     pixels = smooth.permute(0, 2, 3, 1).byte().contiguous()
     with torch.no_grad():
-        expected, _ = head(network(pixels).numpy())
+        expected, _ = scorer(network(pixels).numpy())
 
     session = open_session(model, usable_cores())
     differences = [

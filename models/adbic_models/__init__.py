@@ -1,1 +1,1 @@
-"""Backbones, heads, the checkpoint, and the maths of corrections."""
+"""The model: a backbone, a head and a ledger. Also the maths of corrections."""

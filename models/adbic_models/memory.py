@@ -9,7 +9,7 @@ from adbic_models.readout import unit_length
 from adbic_runtime.files import Array
 
 if TYPE_CHECKING:
-    from adbic_models.nn.network import Network
+    from adbic_models.backbones.network import Network
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Memory:
         places = np.arange(len(self.labels)) - np.searchsorted(self.labels, self.labels)
         return self.where(places < each)
 
-    def of_classes(self, chosen: Array) -> "Memory":
+    def select(self, chosen: Array) -> "Memory":
         """`chosen` masks the classes. The rest lose their exemplars, and columns close up."""
         kept = self.where(chosen[self.labels])
         return replace(kept, labels=np.cumsum(chosen)[kept.labels] - 1)
@@ -55,7 +55,7 @@ def herd(features: Array, count: int) -> Array:
     return np.array(chosen, int)
 
 
-def select(
+def choose_exemplars(
     features: Array, labels: Array, each: int, selection: str, rng: np.random.Generator
 ) -> Array:
     """The indices of up to `each` exemplars of every class, class by class and best first."""

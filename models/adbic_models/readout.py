@@ -46,6 +46,6 @@ class Readout:
     def folded(self, table: Table, group_sizes: Sequence[int]) -> "Readout":
         return self.scaled(*table.per_class(group_sizes))
 
-    def of_classes(self, chosen: Array) -> "Readout":
+    def select(self, chosen: Array) -> "Readout":
         arrays = {key: each for key, each in vars(self).items() if isinstance(each, np.ndarray)}
         return replace(self, **{key: each[chosen] for key, each in arrays.items()})  # type: ignore[arg-type]

@@ -106,10 +106,7 @@ def test_too_few_or_unreadable_images_give_no_file(inbox, tmp_path):
 
 @pytest.mark.slow
 def test_an_onnx_file_needs_no_torch(inbox, tmp_path):
-    program = (
-        "import sys; sys.modules['torch'] = None;"
-        "from adbic_trainers.commands.main import main; main()"
-    )
+    program = "import sys; sys.modules['torch'] = None;from adbic.cli.main import main; main()"
     words = "correct", imported(tmp_path, 6), inbox, "--out", tmp_path / "out.onnx"
     subprocess.run([sys.executable, "-c", program, *words], check=True)
     assert accuracy(tmp_path / "out.onnx") > 75

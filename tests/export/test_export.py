@@ -10,10 +10,10 @@ import pytest
 import torch
 from PIL import Image
 
-from adbic_export import exporter
+from adbic_export import tracing
 from adbic_export.graph import int8
-from adbic_models.answering import Head
-from adbic_models.checkpoint import Checkpoint
+from adbic_export.storage import load
+from adbic_models.scorer import Scorer
 from adbic_runtime import Classifier, Table, find_images
 from support import NEW, OLD, adbic, refused, write_classes
 
@@ -24,7 +24,7 @@ def scores(model, folder, params=None):
 
 @pytest.mark.parametrize("method", ["ft", "lucir"])
 def test_folded_raw_with_table_and_the_formula_agree(work, method):
-    network = Checkpoint.load(work / f"{method}2.pt").network
+    network = load(work / f"{method}2.pt").backbone.network
     pixels = np.stack([Image.open(path) for path in find_images([work / "test"])])
     raw = network.head(network(torch.from_numpy(pixels))).detach().numpy()
     formula = raw * [1.5, 1.5, 1.5, 0.5, 0.5] + [0.25, 0.25, 0.25, -1, -1]
@@ -106,11 +106,11 @@ def test_wrong_requests_are_refused(work, tmp_path):
 
 
 def test_a_graph_that_fails_parity_replaces_nothing(work, tmp_path, monkeypatch):
-    honest = exporter.with_head
+    honest = tracing.with_head
     monkeypatch.setattr(
-        exporter,
+        tracing,
         "with_head",
-        lambda g, h, i: honest(g, Head(replace(h.readout, bias=h.readout.bias + 1)), i),
+        lambda g, h, i: honest(g, Scorer(replace(h.readout, bias=h.readout.bias + 1)), i),
     )
     (tmp_path / "m.onnx").write_text("old")
     refused(

@@ -11,8 +11,8 @@ from sklearn.datasets import load_digits
 from torch import nn
 
 from adbic_export.api import export_module
-from adbic_models.checkpoint import Checkpoint
-from adbic_models.nn.backbones import build_backbone, timm_preprocessing
+from adbic_export.storage import load
+from adbic_models.backbones.architectures import build_backbone, timm_preprocessing
 from adbic_runtime import Classifier, Table
 from adbic_runtime.imaging.preprocessing import Preprocessing
 from adbic_trainers.importing import import_model
@@ -42,7 +42,9 @@ def assert_scores(model, expected):
 
 
 def scores_of(checkpoint, pixels):
-    return checkpoint.readout(checkpoint.network.features(pixels.__getitem__, len(pixels)))
+    return checkpoint.head.readout(
+        checkpoint.backbone.network.features(pixels.__getitem__, len(pixels))
+    )
 
 
 def prefixed(prefix, module):
@@ -86,7 +88,7 @@ def test_each_tools_own_keys_give_its_own_scores(here, layout, backbone, wrapper
     how = {"tool": tool, "backbone": backbone, "order": [4, 0, 2, 1, 3], "groups": groups}
     rule = Preprocessing(32, 32, mean=MEAN, std=STD)
     import_model("f.pt", "m.pt", classes=list("abcde"), preprocessing=rule, **how)
-    ours = Checkpoint.load("m.pt")
+    ours = load("m.pt")
     assert (ours.class_names, ours.group_sizes) == (list("eacbd")[: len(columns)], groups or [3, 2])
     np.testing.assert_allclose(scores_of(ours, PIXELS), scores[:, columns], atol=2e-5)
 
@@ -104,7 +106,7 @@ def test_googlenet_with_or_without_its_input_transform_and_training_heads(
     torch.save(model.state_dict(), "f.pt")
     how = "--tool", "torchvision", "--backbone", "torchvision:googlenet", "--classes", "names.txt"
     adbic("import", "f.pt", "--out", "m.pt", *how, *RULE, *["--no-transform-input"][transform:])
-    got = scores_of(Checkpoint.load("m.pt"), PIXELS)
+    got = scores_of(load("m.pt"), PIXELS)
     np.testing.assert_allclose(got, model(FLOATS).detach(), atol=1e-4)
 
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
-from adbic_export.graph.outline import Source, filled, outline_of
+from adbic_export.graph.outline import WeightFile, filled, outline_of
 from adbic_runtime import AdbicError
 
 
@@ -25,7 +25,7 @@ def model_of(sizes):
 
 def opened(path):
     with path.open("rb") as stream:
-        return outline_of(stream), Source(stream)
+        return outline_of(stream), WeightFile(stream)
 
 
 @given(st.tuples(*[st.sampled_from([0, 7, 4096, 4097, 600_000])] * 3))

@@ -3,9 +3,9 @@ import pytest
 import scipy.linalg
 import torch
 
-from adbic_models.nn.anchors import Anchors, square_root
-from adbic_models.nn.backbones import preprocessing_of
-from adbic_models.nn.network import Network
+from adbic_models.backbones.anchors import Anchors, square_root
+from adbic_models.backbones.architectures import preprocessing_of
+from adbic_models.backbones.network import Network
 
 
 def smooth_images(count, size=32):

@@ -7,14 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adbic_models.learning.calibration import calibrated
-from adbic_models.learning.discriminant import inverse_root
-from adbic_models.learning.expectation import expected_accuracy
-from adbic_models.learning.left_out import left_out
-from adbic_models.learning.pooling import absorb, measure, negated, pooled
-from adbic_models.learning.statistics import Statistics
+from adbic_models.heads.discriminant import inverse_root
+from adbic_models.heads.gaussian import GaussianHead
+from adbic_models.heads.leave_one_out import leave_one_out
+from adbic_models.heads.statistics import Statistics, measure
 from adbic_models.readout import unit_length
 from adbic_runtime.scoring.metrics import Outcomes
+from adbic_trainers.review import expected_accuracy
 
 WIDTH = 120
 
@@ -34,9 +33,10 @@ def world(classes, seed=0):
 
 
 def step(before, features, labels):
-    before = before or Statistics.empty(WIDTH, 1.0)
-    after = absorb(before, features, labels)
-    return calibrated(before, after, left_out(after, features, labels))
+    before = GaussianHead(before or Statistics.empty(WIDTH, 1.0))
+    after = before.add(features, labels)
+    kept = np.ones(after.classes, bool)
+    return after.calibrate(before, kept, after.cross_validate(features, labels))[0].statistics
 
 
 @given(st.integers(1, 300), st.integers(0, 99))
@@ -52,9 +52,9 @@ def test_the_closed_form_equals_solving_again_without_the_images(copies):
     features, labels = world(4)(range(4), 12)
     features[:copies] = features[0] + 0.01 * np.random.default_rng(0).normal(size=(copies, WIDTH))
     whole, rest = measure(features, labels), measure(features[copies:], labels[copies:])
-    tested, solved = left_out(whole, features, labels), whole.solved
+    tested, solved = leave_one_out(whole, features, labels), whole.solved
 
-    # The same sphere, around the scatter of the remaining images.
+    # The same prior, around the scatter of the remaining images.
     shrunk = np.linalg.inv(solved.whitening.T.astype("f8") @ solved.whitening)
     lost = 48 * whole.covariance - (48 - copies) * rest.covariance
     precision = np.linalg.inv(shrunk - solved.image_weight * lost)
@@ -70,7 +70,7 @@ def test_near_duplicates_do_not_vouch_for_each_other():
     features, labels = draw(range(10), 8)
     bursts = np.repeat(features, 4, 0) + 0.5 * rng.normal(size=(320, WIDTH)).astype("f4")
     statistics, (unseen, truth) = measure(bursts, np.repeat(labels, 4)), draw(range(10), 200)
-    tested = left_out(statistics, bursts, np.repeat(labels, 4))
+    tested = leave_one_out(statistics, bursts, np.repeat(labels, 4))
     true = Outcomes.of(statistics.discriminant()(unseen), truth).accuracy()
     assert (
         Outcomes.of(statistics.discriminant()(bursts), np.repeat(labels, 4)).accuracy() > true + 25
@@ -107,8 +107,8 @@ def test_the_estimate_for_old_classes_follows_the_truth():
 @given(st.integers(0, 99))
 def test_taking_images_out_undoes_adding_them(seed):
     draw = world(3, seed)
-    kept, more = measure(*draw(range(3), 9)), measure(*draw([0, 2], 4))
-    again = pooled(pooled(kept, more, np.array([0, 2])), negated(more), np.array([0, 2]))
+    kept, more = measure(*draw(range(3), 9)), draw([0, 2], 4)
+    again = kept.add(*more).add(*more, -1)
     for key, value in kept.to_stored().items():
         np.testing.assert_allclose(again.to_stored()[key], value, rtol=1e-4, atol=1e-7)
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from adbic_models.corrections.drawn import MOST_SCORES, Drawn
-from adbic_models.learning.statistics import Statistics
+from adbic_models.heads.statistics import Statistics
 from adbic_models.readout import Readout, unit_length
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from adbic_models.checkpoint import Checkpoint
+from adbic_export.storage import load
 from support import adbic, refused, write_classes
 
 
@@ -10,16 +10,18 @@ def test_other_classes_keep_their_scores_and_the_model_can_learn_on(work, tmp_pa
     source, out = work / f"{method}2.pt", tmp_path / "m.pt"
     removals = "--remove", "green", "--remove", "cyan", "--remove", "yellow"
     adbic("edit", source, *removals, "--rename", "red", "green", "--out", out)
-    before, after = Checkpoint.load(source), Checkpoint.load(out)
-    assert after.groups == [["blue", "green"]]
-    np.testing.assert_array_equal(after.readout.weight, before.readout.weight[[0, 2]])
-    np.testing.assert_array_equal(after.statistics.means, before.statistics.means[[0, 2]])
-    np.testing.assert_allclose(after.network.head.readout().weight, after.readout.weight, atol=1e-6)
+    before, after = load(source), load(out)
+    assert after.ledger.groups == [["blue", "green"]]
+    np.testing.assert_array_equal(after.head.readout.weight, before.head.readout.weight[[0, 2]])
+    np.testing.assert_array_equal(after.head.statistics.means, before.head.statistics.means[[0, 2]])
+    np.testing.assert_allclose(
+        after.backbone.network.head.readout().weight, after.head.readout.weight, atol=1e-6
+    )
 
     images = write_classes(tmp_path / "new", ["cyan"], 4)
     adbic("train", images, "--from", out, "--out", out, "--epochs", 1)
-    last = Checkpoint.load(out)
-    notes = last.class_notes | last.state_notes
+    last = load(out)
+    notes = last.backbone.class_notes | last.backbone.state_notes
     assert [len(each) for each in notes.values()] == ([3] * 5 + [2] * 2 if method == "ft" else [])
 
 

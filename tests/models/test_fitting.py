@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from adbic_models.corrections.fitting import fit_row, fit_table
+from adbic_models.corrections.scores import Scores
 from adbic_runtime import Table
 from adbic_runtime.scoring.metrics import softmax
-from adbic_runtime.scoring.scores import Scores
 from support import DATA, adbic, needs_data, refused
 
 SIZES = [3, 2, 4]

@@ -5,12 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
-from adbic_models.checkpoint import Checkpoint
-from adbic_models.nn import winograd
-from adbic_models.nn.backbones import preprocessing_of, timm_preprocessing
-from adbic_models.nn.heads import HEADS
-from adbic_models.nn.network import Network
-from adbic_models.nn.small import SmallNet
+from adbic_export.storage import load, save
+from adbic_models.backbones import winograd
+from adbic_models.backbones.architectures import preprocessing_of, timm_preprocessing
+from adbic_models.backbones.last_layers import LAST_LAYERS
+from adbic_models.backbones.network import Network
+from adbic_models.backbones.small import SmallNet
+from adbic_models.checkpoint import _converted
 from support import refused
 
 
@@ -35,9 +36,9 @@ def test_both_layouts_of_the_small_network_agree_in_training(monkeypatch):
     torch.testing.assert_close(tiled, network(images), atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("kind", HEADS)
+@pytest.mark.parametrize("kind", LAST_LAYERS)
 def test_growing_a_head_keeps_the_old_scores_and_its_readout_matches(kind):
-    head, features = HEADS[kind](6), torch.randn(4, 6)
+    head, features = LAST_LAYERS[kind](6), torch.randn(4, 6)
     head.grow(3)
     before = head(features)
     head.grow(2)
@@ -46,7 +47,7 @@ def test_growing_a_head_keeps_the_old_scores_and_its_readout_matches(kind):
 
 
 def test_a_cosine_head_scores_sigma_times_the_cosine():
-    head = HEADS["cosine"](2)
+    head = LAST_LAYERS["cosine"](2)
     head.grow(1)
     head.weights[0].data = torch.tensor([[6.0, 8.0]])
     assert head(torch.tensor([[2.0, 0.0]])).item() == pytest.approx(head.sigma.item() * 0.6)
@@ -66,13 +67,13 @@ def test_a_timm_backbone_brings_its_own_preprocessing():
 
 
 def test_a_checkpoint_round_trips_and_loads_without_code(work, tmp_path):
-    Checkpoint.load(work / "ft2.pt").save(tmp_path / "copy.pt")
+    save(load(work / "ft2.pt"), tmp_path / "copy.pt", overwrite=False)
     first, copy = (
         torch.load(p, weights_only=True) for p in (work / "ft2.pt", tmp_path / "copy.pt")
     )
-    for key in ("weights", "statistics", "class_notes", "state_notes", "readout", "fingerprints"):
-        torch.testing.assert_close(copy.pop(key), first.pop(key), rtol=0, atol=0)
-    assert copy == first
+    np.testing.assert_equal(
+        *(_converted(e, torch.Tensor, torch.Tensor.numpy) for e in (copy, first))
+    )
 
 
 class Planted:

@@ -1,4 +1,4 @@
-"""Files that released versions wrote: see tests/released/write.py."""
+"""Files that released versions wrote: see the scripts in tests/released."""
 
 import json
 import shutil
@@ -8,13 +8,17 @@ import numpy as np
 import pytest
 import torch
 
-from adbic_models.checkpoint import Checkpoint
+from adbic_export.storage import load
 from adbic_runtime import AdbicError, Classifier, Table
 from adbic_trainers import Learner
 from pretrained import arrays
 from support import ROOT, adbic, refused
 
-FIRST, SECOND = "796d955", "bfa4a14"
+FIRST, SECOND, THIRD = "796d955", "bfa4a14", "2b655fb"
+THIRD_FILES = [f"{name}.pt" for name in ("frozen", "lucir", "imported", "taught")]
+THIRD_FILES += [
+    f"{name}.onnx" for name in ("north", "plain", "int8", "imported", "taught", "tracked")
+]
 CHECKPOINTS = [
     *((FIRST, name) for name in ("siw", "lucir")),
     *((SECOND, name) for name in ("siw", "lucir", "anchored", "il2m", "edited")),
@@ -24,7 +28,7 @@ CHECKPOINTS = [
 @pytest.fixture(scope="module")
 def released(tmp_path_factory):
     folder = tmp_path_factory.mktemp("released")
-    for commit in (FIRST, SECOND):
+    for commit in (FIRST, SECOND, THIRD):
         with tarfile.open(ROOT / f"tests/released/{commit}.tar.xz") as archive:
             archive.extractall(folder / commit, filter="data")
     return folder
@@ -47,14 +51,18 @@ def test_a_checkpoint_opens_whole_exports_alike_and_learns_on(released, commit, 
     path = released / commit / f"{name}.pt"
     stored, learner = torch.load(path, weights_only=True), Learner.load(path)
     learner.save(tmp_path / "again.pt")
-    again = Checkpoint.load(tmp_path / "again.pt")
-    torch.testing.assert_close(again.network.state_dict(), stored["weights"], rtol=0, atol=0)
-    notes = again.class_notes | again.state_notes
+    again = load(tmp_path / "again.pt")
+    torch.testing.assert_close(
+        again.backbone.network.state_dict(), stored["weights"], rtol=0, atol=0
+    )
+    notes = again.backbone.class_notes | again.backbone.state_notes
     np.testing.assert_equal(notes, {key: each.numpy() for key, each in stored["notes"].items()})
     for key, value in stored["statistics"].items():
-        np.testing.assert_allclose(getattr(again.statistics, key), value, atol=1e-7)
-    assert all(len(note) == len(again.groups) for note in again.state_notes.values())
-    assert all(len(note) == len(again.class_names) for note in again.class_notes.values())
+        np.testing.assert_allclose(getattr(again.head.statistics, key), value, atol=1e-7)
+    assert all(
+        len(note) == len(again.ledger.groups) for note in again.backbone.state_notes.values()
+    )
+    assert all(len(note) == len(again.class_names) for note in again.backbone.class_notes.values())
 
     Learner.load(tmp_path / "again.pt").export(tmp_path / "m.onnx")
     assert_answers_as_then(tmp_path / "m.onnx", released / commit, name)
@@ -103,3 +111,70 @@ def test_a_run_is_scored_as_it_was_and_resumes(released, tmp_path):
         "--allow-tiny-classes",
     )
     assert "resuming after state 1" in adbic("run", folder / "images", *how, "--out", run).err
+
+
+def answers_of(model, folder):
+    return [[each.scores, each.probabilities] for each in Classifier(model).predict_many(folder)]
+
+
+@pytest.mark.parametrize("name", THIRD_FILES)
+def test_a_file_of_0_3_answers_as_it_did_and_learns_on(released, name, tmp_path):
+    folder, again = released / THIRD, tmp_path / name
+    expected = np.array(json.loads((folder / "expected.json").read_text())[name])
+    files = [folder / name] * name.endswith(".onnx")
+    if name != "plain.onnx":
+        Learner.load(folder / name).save(again)
+        Learner.load(again).export(tmp_path / "export.onnx")
+        files.append(tmp_path / "export.onnx")
+        learner = Learner.load(folder / name)
+        learner.learn({"new": arrays("green", 5)}, out=again)
+        assert learner.predict(arrays("green", 1, seed=1)[0]).label == "new"
+    for path in files:
+        got = np.array(answers_of(path, folder / "test"))
+        scale = 0.05 if name == "int8.onnx" else 1e-3  # Then, its images could sway each other.
+        np.testing.assert_allclose(got[:, 0], expected[:, 0], atol=scale * np.abs(expected).max())
+        np.testing.assert_allclose(got[:, 1], expected[:, 1], atol=5 * scale)
+
+
+def test_an_update_of_0_3_applies_and_its_sites_merge(released, tmp_path):
+    folder, north = released / THIRD, tmp_path / "north.onnx"
+    adbic("update", folder / "base.onnx", folder / "update.npz", "--out", north)
+    merge = "merge", north, folder / "south.onnx", "--out", north
+    refused(*merge, says=["both learned 12", "--base"])
+    adbic(*merge, "--base", folder / "base.onnx")
+    at_once = Learner.load(folder / "base.onnx")
+    at_once.learn(folder / "c", folder / "d")
+    ours, theirs = load(north).head.statistics.covariance, at_once.model.head.statistics.covariance
+    np.testing.assert_allclose(ours, theirs, atol=1e-4 * theirs.max())
+
+
+def test_what_0_3_learned_is_forgotten_only_as_far_as_that_can_be_shown(released):
+    folder = released / THIRD
+    learner, base = Learner.load(folder / "north.onnx"), load(folder / "base.onnx")
+    assert not learner.forget(folder / "c").errors
+    ours, theirs = learner.model.head.statistics.covariance, base.head.statistics.covariance
+    np.testing.assert_allclose(ours, theirs, atol=1e-4 * theirs.max())
+    for name in ("int8.onnx", "lucir.pt"):
+        with pytest.raises(AdbicError, match="cannot be forgotten exactly"):
+            Learner.load(folder / name).forget(folder / "first/a/0.png")
+
+    # A label that 0.3 corrected left a second trace, as here, which no ledger shows.
+    learner = Learner.load(folder / "north.onnx")
+    statistics = learner.model.head.statistics
+    statistics.covariance[:] *= 2
+    assert "a trace may remain" in learner.forget(folder / "c/c/0.png").errors[0]
+    learner = Learner.load(folder / "north.onnx")
+    learner.model.head.statistics.covariance[:] /= 2  # as after it removed a class
+    assert "a trace may remain" in learner.forget(folder / "c/c/0.png").errors[0]
+    variances = np.linalg.eigvalsh(learner.model.head.statistics.covariance)
+    assert variances.min() > -1e-6 * variances.max()
+
+
+def test_an_image_that_0_3_learned_under_two_labels_can_be_corrected(released):
+    folder = released / THIRD
+    learner, right = Learner.load(folder / "twice.onnx"), Learner.load(folder / "north.onnx")
+    for each in (learner, right):
+        each.learn(folder / "d")
+    ours, theirs = (each.model.head.statistics.covariance for each in (learner, right))
+    assert learner.model.ledger.counts() == right.model.ledger.counts()
+    np.testing.assert_allclose(ours, theirs, atol=1e-4 * theirs.max())

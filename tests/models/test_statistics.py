@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from adbic_models.learning import drift
-from adbic_models.learning.pooling import absorb, measure
+from adbic_models.heads import drift_compensation
+from adbic_models.heads.statistics import Statistics, measure
 from adbic_models.readout import unit_length
 from adbic_runtime.scoring.metrics import Outcomes
 
@@ -25,11 +25,11 @@ def test_statistics_by_hand():
 
 
 @given(st.integers(0, 999))
-def test_absorbing_new_classes_and_more_images_equals_measuring_at_once(seed):
+def test_adding_new_classes_and_more_images_equals_measuring_at_once(seed):
     features, labels = clusters(5, 7, 4, seed)
-    merged = None
+    merged = Statistics.empty(4)
     for part in (np.r_[0:3, 7:10], np.r_[3:7, 14:20], np.r_[10:14], np.r_[20:35]):
-        merged = absorb(merged, features[part], labels[part])
+        merged = merged.add(features[part], labels[part])
     for key, whole in measure(features, labels).to_stored().items():
         np.testing.assert_allclose(merged.to_stored()[key], whole, atol=1e-5)
 
@@ -39,7 +39,9 @@ def test_old_classes_follow_a_rotation_seen_only_on_new_images(seed):
     features, labels = clusters(6, 100, 5, seed)
     turned = features @ np.linalg.qr(np.random.default_rng(seed).normal(size=(5, 5)))[0]
     old, new = labels < 2, labels >= 2
-    carried = drift.carry(measure(features[old], labels[old]), features[new], turned[new])
+    carried = drift_compensation.compensate(
+        measure(features[old], labels[old]), features[new], turned[new]
+    )
     truth = measure(turned[old], labels[old])
     np.testing.assert_allclose(carried.means, truth.means, atol=0.01)
     np.testing.assert_allclose(carried.covariance, truth.covariance, atol=0.01)
@@ -74,7 +76,7 @@ def test_fixed_features_stay_and_their_covariance_follows_the_moving_ones():
     turn[3:, 3:] = np.linalg.qr(rng.normal(size=(5, 5)))[0]
     old, labels = clusters(3, 50, 8)
     new = rng.normal(size=(2000, 8))
-    carried = drift.carry(measure(old, labels), new, new @ turn, fixed=3)
+    carried = drift_compensation.compensate(measure(old, labels), new, new @ turn, fixed=3)
     truth = measure(old @ turn, labels)
     np.testing.assert_allclose(carried.means, truth.means, atol=1e-3)
     np.testing.assert_allclose(carried.covariance, truth.covariance, atol=1e-4)

@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from adbic_models.corrections.scores import Scores
 from adbic_models.corrections.unlabelled import from_unlabelled, standardising
 from adbic_runtime.errors import AdbicError
-from adbic_runtime.scoring.scores import Scores
 from support import DATA, adbic, needs_data, refused
 
 SIZES = [10, 10, 10]

@@ -12,8 +12,8 @@ import numpy as np
 import onnx
 import pytest
 
+from adbic.cli import rows
 from adbic_runtime import Prediction, Table
-from adbic_runtime.output import rows
 from support import adbic, refused
 
 
@@ -21,7 +21,7 @@ def process(*args, blocked=(), **options):
     """The real command, on a machine that seems to lack the `blocked` packages."""
     script = (
         f"import sys; sys.modules.update(dict.fromkeys({blocked}));"
-        "from adbic_trainers.commands.main import main; main()"
+        "from adbic.cli.main import main; main()"
     )
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen([sys.executable, "-c", script, *map(str, args)], **pipes | options)

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from adbic_models.corrections.scores import Scores
 from adbic_runtime import AdbicError, Classifier
 from adbic_runtime.imaging.labelled import labelled_images
 from adbic_runtime.imaging.lists import read_class_names, read_class_set
 from adbic_runtime.scoring.evaluation import evaluate_model
-from adbic_runtime.scoring.scores import Scores
 from painted import painted_model
 from support import COLOURS, ROOT, adbic
 

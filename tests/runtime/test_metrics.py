@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from adbic_runtime.scoring.metrics import Outcomes, gap_to_joint, incremental_mean
+from adbic_models.corrections.scores import gap_to_joint, incremental_mean
+from adbic_runtime.scoring.metrics import Outcomes
 
 
 def test_top_k_groups_and_ties():

@@ -5,8 +5,8 @@ import sys
 import click
 import pytest
 
-from adbic_runtime.cli.running import execute, expand_globs
-from adbic_runtime.output.terminal import progress
+from adbic.cli.running import execute, expand_globs
+from adbic_runtime.terminal import progress
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ def test_a_model_that_another_tool_edited_opens_and_can_be_checksummed_again(fil
     model = onnx.load(file)
     onnx.checker.check_model(model)
     model.metadata_props.add(key="owner", value="me")
-    for content in (model.SerializeToString(), checksummed(model.SerializeToString())):
+    for content in (model.SerializeToString(), b"".join(checksummed([model.SerializeToString()]))):
         assert Classifier(put(file, content)).predict(RED).label == "red"
 
 

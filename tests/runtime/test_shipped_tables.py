@@ -1,6 +1,8 @@
+import numpy as np
 import pytest
 
 from adbic_runtime import Table
+from adbic_runtime.table import shipped_tables
 from support import adbic
 
 
@@ -22,3 +24,14 @@ def test_a_file_of_the_same_name_comes_before_a_shipped_table(tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     Table([1, 0, 1, 0]).save("lwf_s10.npz")
     assert (Table.load("lwf_s10.npz").states, Table.load("lwf_s10").states) == (2, 10)
+
+
+@pytest.mark.parametrize("name", sorted(set(shipped_tables()) - {"ftplus_s20"}))
+def test_each_shipped_table_takes_answers_from_the_newest_group(name):
+    table = Table.load(name)
+    scores = np.random.default_rng(0).normal(0, 3, (4000, table.states))
+    before, after = (
+        np.mean(each.argmax(1) == table.states - 1)
+        for each in (scores, table.apply(scores, [1] * table.states))
+    )
+    assert after < 0.95 * before

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from adbic_models.corrections.scores import Scores
 from adbic_runtime import AdbicError, Table
-from adbic_runtime.scoring.scores import Scores
 from support import DATA, adbic, needs_data, refused
 
 

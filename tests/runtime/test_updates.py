@@ -24,7 +24,7 @@ def model_with(colours, weights, statistics=None):
         model.training_info.add().algorithm.initializer.append(
             numpy_helper.from_array(statistics, "covariance")
         )
-    return checksummed(model.SerializeToString())
+    return b"".join(checksummed([model.SerializeToString()]))
 
 
 @pytest.fixture
@@ -75,7 +75,7 @@ def test_a_covariance_that_changed_everywhere_costs_a_fraction_of_its_size(tmp_p
     assert diff_models("600.onnx", "610.onnx", "update.npz") < 0.2
     adbic("update", "600.onnx", "update.npz", "--out", "out.onnx")
     assert (tmp_path / "out.onnx").read_bytes() == (tmp_path / "610.onnx").read_bytes()
-    refused("update", "600.onnx", "update.npz", "--out", "620.onnx", says=["lessons of its own"])
+    refused("update", "600.onnx", "update.npz", "--out", "620.onnx", says=["would be lost"])
 
 
 WEIGHTS = st.dictionaries(

@@ -1,8 +1,8 @@
 import numpy as np
 
+from adbic_models.corrections.scores import Scores
 from adbic_runtime import Table
-from adbic_runtime.scoring.scores import Scores
-from adbic_trainers.experiments.analysis import oracle, with_alpha_curve
+from adbic_trainers.research.analysis import oracle, with_alpha_curve
 
 
 def test_the_oracle_takes_the_best_reference_at_each_state():

@@ -10,8 +10,8 @@ import torch
 from PIL import Image
 from sklearn.datasets import load_digits
 
-from adbic_models.nn.heads import LinearHead
-from adbic_runtime.scoring.scores import Scores
+from adbic_models.backbones.last_layers import LinearLayer
+from adbic_models.corrections.scores import Scores
 from adbic_trainers.methods.anchored import Anchored
 from adbic_trainers.methods.state import State
 from support import adbic
@@ -21,7 +21,7 @@ LOG_3 = math.log(3)
 
 def network_of(*groups):
     """Its one feature is the image's top left value, and each class has that one weight."""
-    head = LinearHead(1)
+    head = LinearLayer(1)
     for weights in groups:
         head.grow(len(weights))
         head.weights[-1].data = torch.tensor(weights)[:, None]

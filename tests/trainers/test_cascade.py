@@ -9,11 +9,11 @@ import timm
 import torch
 from safetensors.torch import save_file
 
-from adbic_export.graph.body import body_of
-from adbic_export.learnable import Learnable
-from adbic_models.answering import Head
-from adbic_models.corrections.choice import corrected
-from adbic_models.nn import depths
+from adbic_export.graph.head import body_of
+from adbic_export.storage import load
+from adbic_models.backbones import depths
+from adbic_models.corrections.choice import choose_correction
+from adbic_models.scorer import Scorer
 from adbic_runtime import Classifier
 from adbic_runtime.serving.sessions import open_session
 from adbic_trainers import Learner
@@ -53,7 +53,7 @@ def lesson(names):
 
 @pytest.fixture(scope="module")
 def learner(weights):
-    learner = Learner(weights=weights, precision="fp32")
+    learner = Learner(weights=weights)
     learner.learn(lesson(NAMES))
     return learner
 
@@ -68,15 +68,18 @@ def run(model, pixels):
     return open_session(str(model), 1).run(None, {"image": pixels})
 
 
-def test_only_doubtful_images_reach_the_large_network(learner, served):
+def test_only_deferred_images_reach_the_large_network(learner, served):
     model = learner.model
-    head, whole = Head.of(model, corrected(model)), model.features(MIXED.__getitem__, len(MIXED))
-    doubtful, (scores, probabilities, features) = head.doubtful(whole), run(served, MIXED)
-    assert not doubtful[:3].any() and doubtful.any()
-    assert features[:, model.quick_features :].any(1).tolist() == doubtful.tolist()
+    head, whole = (
+        Scorer.of(model, choose_correction(model)),
+        model.backbone.extract(MIXED.__getitem__, len(MIXED)),
+    )
+    deferred, (scores, probabilities, features) = head.deferred(whole), run(served, MIXED)
+    assert not deferred[:3].any() and deferred.any()
+    assert features[:, model.backbone.early_exit_features :].any(1).tolist() == deferred.tolist()
     np.testing.assert_allclose(scores, head(whole)[0], atol=1e-3 * np.abs(scores).max())
     np.testing.assert_allclose(probabilities, head(whole)[1], atol=2e-3)
-    for alone in (0, doubtful.argmax()):  # With no doubtful image in the batch, and with no other.
+    for alone in (0, deferred.argmax()):  # With no deferred image in the batch, and with no other.
         np.testing.assert_allclose(
             run(served, MIXED[[alone]])[1][0], probabilities[alone], atol=2e-3
         )
@@ -100,7 +103,7 @@ def test_the_graph_is_standard_and_openvino_agrees(served, monkeypatch):
 
 
 def test_steps_on_the_onnx_file_answer_as_learning_at_once(weights, served, tmp_path):
-    first = Learner(weights=weights, precision="fp32")
+    first = Learner(weights=weights)
     first.learn(lesson(NAMES[:2]), out=tmp_path / "m.onnx")
     before = body_of(onnx.load(tmp_path / "m.onnx"))
     assert Classifier(tmp_path / "m.onnx").predict(MIXED[2]).confidence < 0.1
@@ -115,7 +118,7 @@ def test_steps_on_the_onnx_file_answer_as_learning_at_once(weights, served, tmp_
 def test_a_checkpoint_keeps_its_networks_when_the_choice_changes(learner, tmp_path, monkeypatch):
     learner.save(tmp_path / "m.pt")
     monkeypatch.delitem(depths._MEMBERS, "balanced")
-    again = Learner.load(tmp_path / "m.pt", precision="fp32")
+    again = Learner.load(tmp_path / "m.pt")
     np.testing.assert_allclose(again.features(MIXED[0]), learner.features(MIXED[0]), atol=1e-6)
 
 
@@ -123,7 +126,7 @@ def test_a_checkpoint_keeps_its_networks_when_the_choice_changes(learner, tmp_pa
 def test_five_photos_of_one_class_are_enough_for_int8(served, tmp_path):
     month = write_classes(tmp_path / "month", ["red"], 5)
     Learner.load(served).export(tmp_path / "m.onnx", int8=month, learnable=True)
-    kinds = {node.op_type for node in Learnable.load(tmp_path / "m.onnx").body.graph.graph.node}
+    kinds = {node.op_type for node in load(tmp_path / "m.onnx").backbone.graph.graph.node}
     assert {"QuantizeLinear", "MatMulInteger"} <= kinds
     assert [each.label for each in Classifier(tmp_path / "m.onnx").predict_many(MIXED[:3])] == NAMES
 
@@ -148,3 +151,14 @@ def test_backbones_are_compared_on_a_users_folder(weights, tmp_path):
     assert (pair["backbone"], small["backbone"]) == ("balanced", SMALL)
     assert (pair["accuracy"], pair["tested"]) == (100, 18)
     assert pair["megabytes"] > small["megabytes"]
+
+
+@pytest.mark.slow
+def test_in_int8_an_image_is_not_swayed_by_its_neighbours(served, tmp_path):
+    month, out = write_classes(tmp_path / "month", ["red"], 5), tmp_path / "m.onnx"
+    Learner.load(served).export(out, int8=month, learnable=True)
+    model, backbone = Classifier(out), load(out).backbone
+    together = backbone.extract(MIXED.__getitem__, len(MIXED), threads=1)
+    np.testing.assert_allclose(together, [Learner.load(out).features(e) for e in MIXED], atol=1e-6)
+    alone = [model.predict(each).scores for each in MIXED]
+    np.testing.assert_allclose([e.scores for e in model.predict_many(MIXED)], alone, atol=1e-3)

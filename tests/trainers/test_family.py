@@ -7,9 +7,9 @@ import pytest
 import torch
 from PIL import Image
 
-from adbic_models.checkpoint import Checkpoint
+from adbic_export.storage import load
+from adbic_models.corrections.scores import Scores
 from adbic_runtime import AdbicError, Classifier
-from adbic_runtime.scoring.scores import Scores
 from adbic_trainers.methods.catalogue import BUILT_IN, PLUGINS
 from support import ROOT, adbic, refused, write_classes
 
@@ -60,13 +60,16 @@ def test_images_reach_a_checkpoint_only_by_request_and_never_a_model(survey, dat
     assert held(out / "icarl_m12/state_03.pt") == 12
     for path in ("icarl_m12/model.onnx", "remind_m12/state_03.pt", "anchored_m0/state_03.pt"):
         assert held(out / path) == 0
-    assert Checkpoint.load(out / "remind_m12/state_03.pt").memory.items.nbytes <= 12 * 3072
+    assert load(out / "remind_m12/state_03.pt").backbone.memory.items.nbytes <= 12 * 3072
 
 
 def test_fixed_layers_stay_fixed_with_their_running_statistics(survey):
     def moved(run):
-        first, last = (Checkpoint.load(survey[0] / run / f"state_0{s}.pt") for s in (1, 3))
-        a, b = first.network.backbone.state_dict(), last.network.backbone.state_dict()
+        first, last = (load(survey[0] / run / f"state_0{s}.pt") for s in (1, 3))
+        a, b = (
+            first.backbone.network.backbone.state_dict(),
+            last.backbone.network.backbone.state_dict(),
+        )
         return {key[:8] for key in a if not torch.equal(a[key], b[key])}
 
     assert moved("fr_m12") == moved("deesil_m12") == moved("slda_m0") == set()
@@ -96,15 +99,15 @@ def test_train_inherits_the_memory_through_an_edit_and_a_state_of_one_class(meth
     memory = 0 if method in ("deesil", "anchored") else 6
     first = write_classes(tmp_path / "a", ["blue", "green", "red"], 4)
     adbic("train", first, "--out", model, "--method", method, "--memory", memory, "--epochs", 1)
-    before = Checkpoint.load(model).memory
+    before = load(model).backbone.memory
     adbic("edit", model, "--remove", "green", "--out", model)
     if memory:
-        after = Checkpoint.load(model).memory
+        after = load(model).backbone.memory
         np.testing.assert_array_equal(after.items, before.items[before.labels != 1])
     second = write_classes(tmp_path / "b", ["pink"], 4)
     adbic("train", second, "--from", model, "--out", model, "--epochs", 1)
     adbic("export", "--model", model, "--correction", "none")
-    kept = Checkpoint.load(model).memory
+    kept = load(model).backbone.memory
     assert (set(kept.labels) if kept else None) == ({0, 1, 2} if memory else None)
 
 
@@ -132,14 +135,14 @@ def test_a_memory_may_come_late_and_be_emptied_by_an_edit(method, tmp_path):
     model = tmp_path / "m.pt"
     how = "--out", model, "--epochs", 1, "--method", method
     adbic("train", write_classes(tmp_path / "a", ["blue", "green"], 4), *how)
-    first = Checkpoint.load(model).network.head.weights[0]
+    first = load(model).backbone.network.head.weights[0]
     adbic("train", write_classes(tmp_path / "b", ["red"], 4), "--from", model, *how, "--memory", 6)
     adbic("edit", model, "--remove", "red", "--out", model)
     assert "correction: realign" in adbic("export", "--model", model).err
     adbic("train", tmp_path / "b", "--from", model, *how)
-    last = Checkpoint.load(model)
-    assert set(last.memory.labels) == {2}
-    assert torch.equal(first, last.network.head.weights[0]) == (method == "fr")
+    last = load(model)
+    assert set(last.backbone.memory.labels) == {2}
+    assert torch.equal(first, last.backbone.network.head.weights[0]) == (method == "fr")
 
 
 def test_a_survey_does_not_call_an_untrained_network_frozen(dataset, tmp_path):

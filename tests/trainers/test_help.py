@@ -1,4 +1,4 @@
-from adbic_trainers.commands import main
+from adbic.cli import main
 from support import adbic
 
 

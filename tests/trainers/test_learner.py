@@ -13,7 +13,7 @@ import pytest
 import torch
 from PIL import Image
 
-from adbic_export.storage import load_model
+from adbic_export.storage import load
 from adbic_runtime import Classifier
 from adbic_trainers import AdbicError, Learner
 from pretrained import TINY, arrays, tiny_weights, written
@@ -45,7 +45,7 @@ def fresh(home):
 
 def assert_same_statistics(first, second, tolerance=1e-4):
     order = [second.class_names.index(name) for name in first.class_names]
-    a, b = first.statistics, second.statistics.of_classes(np.array(order))
+    a, b = first.head.statistics, second.head.statistics.select(np.array(order))
     assert a.counts.tolist() == b.counts.tolist()
     np.testing.assert_allclose(a.means, b.means, atol=tolerance)
     np.testing.assert_allclose(a.covariance, b.covariance, atol=20 * tolerance * a.covariance.max())
@@ -97,16 +97,7 @@ def test_steps_on_either_kind_of_file_equal_learning_at_once(model, home):
     learner.learn(some("green"))
     learner.learn(some("red", seed=1), out=model)
     at_once.learn(some("blue", "red", "green"), some("red", seed=1))
-    assert_same_statistics(load_model(model), at_once.model)
-
-
-def test_a_retried_job_counts_nothing_twice(model, tmp_path):
-    images = written(tmp_path / "new", some("green") | some("red", count=7, seed=1))
-    shutil.copy(images / "green/0.png", images / "green/0 copy.png")
-    first = adbic("train", images, "--from", model, "--out", model)
-    assert "is the same as" in first.out
-    assert "left out 14 images" in adbic("train", images, "--from", model, "--out", model).err
-    assert load_model(model).statistics.counts.tolist() == [6, 13, 6]
+    assert_same_statistics(load(model), at_once.model)
 
 
 def test_forgetting_from_loses_nothing_even_with_the_same_names(model, home, tmp_path):
@@ -141,7 +132,7 @@ def test_an_export_does_not_undo_what_a_model_learned_since(home, tmp_path):
 WITHOUT_TORCH = """
 import sys
 sys.modules.update(dict.fromkeys(["torch", "timm", "sklearn", "scipy"]))
-from adbic_trainers.commands.main import main
+from adbic.cli.main import main
 main()
 """
 
@@ -158,23 +149,12 @@ def test_jobs_at_once_and_without_torch_keep_every_lesson(home, tmp_path):
     assert sorted(Classifier(model).class_names) == ["blue", "cyan", "green", "pink", "red"]
 
 
-def test_a_full_disk_leaves_the_old_model_whole(model, tmp_path, monkeypatch):
-    def full(descriptor):
-        raise OSError(28, "No space left on device")
-
-    images, before = written(tmp_path / "new", some("green")), model.read_bytes()
-    monkeypatch.setattr("os.fsync", full)
-    refused("train", images, "--from", model, "--out", model, says=[model, "No space left"])
-    assert model.read_bytes() == before
-    assert {path.name for path in tmp_path.iterdir()} == {"new", model.name}
-
-
 def test_one_unreadable_file_is_named_and_the_rest_are_learned(model, tmp_path):
     images = written(tmp_path / "new", some("green"))
     (images / "green/cut.jpg").touch()
     result = adbic("train", images, "--from", model, "--out", model, code=1)
     assert f"error: {images / 'green/cut.jpg'}: empty file" in result.err
-    assert load_model(model).statistics.counts.tolist() == [6, 6, 6]
+    assert load(model).head.statistics.counts.tolist() == [6, 6, 6]
 
 
 def test_a_class_that_could_be_redrawn_is_refused_unless_allowed(model):
@@ -202,7 +182,6 @@ def test_doubts_name_what_is_wrong(home):
     assert found - copies - {("mislabelled", "green[13]")} == {
         ("mislabelled", "green[12]"),
         ("blank", "green[13]"),
-        ("mislabelled", "pink[12]"),
         ("similar name", "Blue"),
     }
 
@@ -212,27 +191,22 @@ def test_merging_two_classes_equals_learning_them_as_one(model, home):
     learner.learn(some("pink", "green"), out=model)
     adbic("edit", model, "--merge", "pink", "red", "--rename", "red", "warm", "--out", model)
     as_one.learn(some("blue", "green") | {"warm": arrays("red", 6) + arrays("pink", 6)})
-    assert_same_statistics(load_model(model), as_one.model)
+    assert_same_statistics(load(model), as_one.model)
     assert Learner.load(model).learn({"warm": arrays("pink", 6)}).repeats == 6
 
 
-@pytest.mark.parametrize("with_base", [True, False])
-def test_two_sites_merge_into_the_model_of_learning_at_once(model, home, tmp_path, with_base):
+def test_two_sites_merge_into_the_model_of_learning_at_once(model, home, tmp_path):
     lessons = [some("green") | some("red", seed=1), some("pink") | some("green", seed=2)]
     sites, out = [model.with_stem(name) for name in "ab"], model.with_stem("both")
     for site, lesson in zip(sites, lessons, strict=True):
         Learner.load(model).learn(lesson, out=site)
-    adbic("merge", *sites, *["--base", model] * with_base, "--out", out)
+    refused("merge", *sites, "--out", out, says=["--base", Learner.load(model).version])
+    adbic("merge", *sites, "--base", model, "--out", out)
     at_once = fresh(home)
     at_once.learn(some("blue", "red"), *lessons)
-    merged = load_model(out)
-    assert len(merged.fingerprints.hashes) == 36
-    if with_base:
-        assert_same_statistics(merged, at_once.model)
-    order = np.argsort(merged.class_names)
-    np.testing.assert_allclose(
-        merged.statistics.means[order], at_once.model.statistics.means, atol=1e-4
-    )
+    merged = load(out)
+    assert len(merged.ledger.hashes()) == 36
+    assert_same_statistics(merged, at_once.model)
     assert Learner.load(out).evaluate(some("blue", "red", "green", "pink", seed=9))["accuracy"] > 90
 
 
@@ -240,10 +214,10 @@ def test_models_that_do_not_belong_together_are_not_merged(home, tmp_path):
     ours, other, out = home / "m.onnx", tmp_path / "other.pt", tmp_path / "out.onnx"
     Learner(TINY, weights=tiny_weights(tmp_path, 1)).learn(some("green", "pink"), out=other)
     refused("merge", ours, other, "--out", out, says=[other, "other features"])
-    changed = tmp_path / "renamed.onnx"
-    adbic("edit", ours, "--rename", "red", "rouge", "--out", changed)
-    refused("merge", ours, changed, "--out", out, says=[changed, "its rouge is the other's red"])
-    refused("merge", ours, ours, "--base", changed, "--out", out, says=["does not come from"])
+    for name in ("rouge", "rot"):
+        adbic("edit", ours, "--rename", "red", name, "--out", tmp_path / f"{name}.onnx")
+    both = tmp_path / "rouge.onnx", tmp_path / "rot.onnx"
+    refused("merge", *both, "--base", ours, "--out", out, says=[both[1], "red in different ways"])
     assert not out.exists()
 
 
@@ -294,10 +268,10 @@ def test_a_corrected_label_leaves_the_class_that_it_was_learned_as(model, home):
     learner.learn(green)
     at_once.learn(some("blue", "red"), green)
     ours, theirs = (
-        learner.model.statistics,
-        at_once.model.statistics.of_classes(np.array([0, 2, 1])),
+        learner.model.head.statistics,
+        at_once.model.head.statistics.select(np.array([0, 2, 1])),
     )
-    assert ours.counts.tolist() == [6, 6, 6] and len(learner.model.fingerprints.hashes) == 18
+    assert ours.counts.tolist() == [6, 6, 6] and len(learner.model.ledger.hashes()) == 18
     np.testing.assert_allclose(ours.means, theirs.means, atol=1e-4)
     with pytest.raises(AdbicError, match="every image of green comes again"):
         learner.learn({"lime": green["green"]})

@@ -9,12 +9,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adbic_models.checkpoint import Checkpoint
-from adbic_models.learning.statistics import Statistics
-from adbic_models.memory import Memory, herd, select
-from adbic_models.nn.heads import LinearHead
-from adbic_trainers.engine.recipes import LearningRate, Schedule
-from adbic_trainers.engine.settings import Settings
+from adbic_export.storage import load
+from adbic_models.backbones.last_layers import LinearLayer
+from adbic_models.heads.statistics import Statistics
+from adbic_models.memory import Memory, choose_exemplars, herd
 from adbic_trainers.methods.anchored import turned
 from adbic_trainers.methods.deesil import one_against_the_rest
 from adbic_trainers.methods.distillation import softened_loss
@@ -23,6 +21,8 @@ from adbic_trainers.methods.lwf import sigmoid_loss
 from adbic_trainers.methods.quantiser import Quantiser
 from adbic_trainers.methods.registry import method_named
 from adbic_trainers.methods.state import State
+from adbic_trainers.settings import Settings
+from adbic_trainers.training.recipes import LearningRate, Schedule
 
 
 def test_lwf_aims_old_outputs_at_the_old_sigmoid_and_new_ones_at_the_label():
@@ -41,13 +41,13 @@ def test_lucir_weighs_the_turn_of_features_by_the_share_of_old_classes():
 
 def test_lucir_keeps_old_weights_while_fine_tuning_moves_them(work):
     for method, kept in [("lucir", True), ("ft", False)]:
-        first, second = (Checkpoint.load(work / f"{method}{s}.pt").network.head for s in (1, 2))
+        first, second = (load(work / f"{method}{s}.pt").backbone.network.head for s in (1, 2))
         assert torch.equal(first.weights[0], second.weights[0]) == kept
 
 
 def after_two_states(name):
     """Class 1 is learned as (1, 3) + 1 and then wrecked; class 2 is learned as (6, 2) + 0."""
-    head, notes = LinearHead(2), ({}, {})
+    head, notes = LinearLayer(2), ({}, {})
     for sizes, weights, biases in [([1], [[1, 3]], [1]), ([1, 1], [[-9, -9], [6, 2]], [-9, 0])]:
         head.grow(1)
         for index in range(len(sizes)):
@@ -80,7 +80,7 @@ def test_plug_ins_stack_in_one_order_on_fine_tuning_and_on_lwf():
 
 def method_with(name, sizes, weight, exemplars=None, **notes):
     """A method whose features are its input, under a linear head of these weights."""
-    head = LinearHead(len(weight[0]))
+    head = LinearLayer(len(weight[0]))
     head.grow(sum(sizes))
     head.weights[0].data = torch.tensor(weight).float()
     network = SimpleNamespace(head=head, scores=head, features=lambda at, n: at(np.arange(n)))
@@ -144,7 +144,7 @@ def test_herding_is_equation_2_spelled_out(seed):
 @pytest.mark.parametrize("selection", ["herding", "random"])
 def test_a_memory_shrinks_to_each_classs_first_exemplars(selection):
     rng, labels = np.random.default_rng(0), np.array([1, 0, 1, 0, 1, 2, 1])
-    chosen = select(rng.normal(size=(7, 4)), labels, 3, selection, rng)
+    chosen = choose_exemplars(rng.normal(size=(7, 4)), labels, 3, selection, rng)
     assert labels[chosen].tolist() == [0, 0, 1, 1, 1, 2] and len(set(chosen)) == 6
     memory = Memory(9, selection, chosen, labels[chosen])
     assert memory.trimmed(1).items.tolist() == chosen[[0, 2, 5]].tolist()

@@ -123,7 +123,7 @@ def test_unlabelled_images_help_and_count_once():
     assert len(review.errors) == 1
     assert accuracy("m.onnx", range(10)) > accuracy("plain.onnx", range(10))
     learner.learn(new, unlabelled=pool)
-    assert learner.model.inheritance.statistics.counts.sum() <= 40 + len(pool)
+    assert learner.model.head.statistics.counts.sum() <= 40 + len(pool)
 
 
 def test_unlabelled_images_of_something_else_do_no_harm():
@@ -136,7 +136,7 @@ def test_unlabelled_images_of_something_else_do_no_harm():
 def test_no_mean_is_kept_of_a_few_images_labelled_or_not():
     learner = imported()
     learner.learn(images([6]), unlabelled=images([0], POOL, each=2)["0"])
-    assert list(learner.model.inheritance.columns) == [6]
+    assert list(learner.model.head.columns) == [6]
     with pytest.raises(AdbicError, match="class 1 has under"):
         learner.learn(images([1], each=2))
 
@@ -166,7 +166,7 @@ def test_an_onnx_classifier_learns_with_no_torch(tmp_path):
     (tmp_path / "new/7").mkdir(parents=True)
     for index, pixels in enumerate(images([7])["7"]):
         Image.fromarray(pixels).save(f"new/7/{index}.png")
-    program = "import sys; sys.modules['torch'] = None; import adbic_trainers.commands.main as m"
+    program = "import sys; sys.modules['torch'] = None; import adbic.cli.main as m"
     command = "train", "new", "--from", "old.onnx", "--out", "m.onnx", "--unlabelled", "new"
     subprocess.run([sys.executable, "-c", f"{program}; m.main()", *command], check=True)
     assert accuracy("m.onnx", [7]) > 75

@@ -11,20 +11,20 @@ from torch import nn
 
 from adbic_export.graph import int8
 from adbic_export.graph.equalising import equalise
+from adbic_export.storage import load
 from adbic_export.tracing import backbone_graph
-from adbic_models.checkpoint import Checkpoint
-from adbic_models.nn.backbones import preprocessing_of
-from adbic_models.nn.depths import Depths, members_of
-from adbic_models.nn.network import Network
-from adbic_models.presets import DINOV2_S
+from adbic_models.backbones.architectures import preprocessing_of
+from adbic_models.backbones.depths import Depths, members_of
+from adbic_models.backbones.network import Network
+from adbic_models.backbones.presets import DINOV2_S
 from adbic_models.readout import unit_length
 from adbic_runtime import Classifier
 from adbic_runtime.imaging.preprocessing import Preprocessing
 from adbic_runtime.imaging.reader import read_image
 from adbic_runtime.serving.sessions import open_session
-from adbic_trainers.engine.data import are_photos
-from adbic_trainers.engine.settings import Choices
-from adbic_trainers.engine.training import held_out
+from adbic_trainers.dataset import are_photos
+from adbic_trainers.settings import Settings
+from adbic_trainers.training.backbone import held_out
 from support import adbic, refused, write_classes
 
 TINY = "test_resnet.r160_in1k"
@@ -52,7 +52,7 @@ def backbone(tmp_path_factory):
     ],
 )
 def test_defaults_follow_the_images_and_what_was_named(given, photos, chosen):
-    settings = Choices(**given).settings(photos)
+    settings = Settings.first(given, photos)
     assert (settings.method, settings.backbone, settings.recipe) == chosen
 
 
@@ -76,10 +76,10 @@ def test_steps_and_later_images_give_the_model_of_learning_at_once(backbone, tmp
     adbic("train", images, "--out", steps, *backbone)
     for folder in ("new", "more"):
         adbic("train", later / folder, "--from", steps, "--out", steps)
-    first, second = Checkpoint.load(whole), Checkpoint.load(steps)
-    assert (second.group_sizes, second.statistics.counts.tolist()) == ([2, 1], [6, 6, 6])
+    first, second = load(whole), load(steps)
+    assert (second.group_sizes, second.head.statistics.counts.tolist()) == ([2, 1], [6, 6, 6])
     at_once, in_steps = (
-        each.readout.weight * each.statistics.temperature for each in (first, second)
+        each.head.readout.weight * each.head.statistics.temperature for each in (first, second)
     )
     np.testing.assert_allclose(in_steps, at_once, atol=2e-3 * np.abs(at_once).max())
 
@@ -134,10 +134,10 @@ def test_remind_freezes_all_below_a_transformers_last_block(tmp_path):
         1,
         *how,
     )
-    before = Checkpoint.load(model).network.backbone.state_dict()
+    before = load(model).backbone.network.backbone.state_dict()
     second = write_classes(tmp_path / "b", ["pink"], 4)
     adbic("train", second, "--from", model, "--out", model, "--epochs", 1)
-    after = Checkpoint.load(model).network.backbone.state_dict()
+    after = load(model).backbone.network.backbone.state_dict()
     moved = {key for key in before if not torch.equal(before[key], after[key])}
     assert moved and all(key.startswith(("blocks.5.", "norm.")) for key in moved)
 

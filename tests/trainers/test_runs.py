@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adbic_runtime.scoring.scores import Scores
-from adbic_trainers.experiments import runs
-from adbic_trainers.experiments.plans import even_sizes
+from adbic_models.corrections.scores import Scores
+from adbic_trainers.research import runs
+from adbic_trainers.research.plans import even_sizes
 from support import COLOURS, adbic, refused
 
 
@@ -40,16 +40,16 @@ def test_a_run_follows_the_usual_order_and_eval_predicts_its_export(dataset, tmp
 
 @pytest.mark.parametrize("method", ["lucir", "siw", "joint"])
 def test_a_killed_run_resumes_to_the_same_result(dataset, tmp_path, monkeypatch, method):
-    how, learn, seen = ["--groups", "2,3,1", "--method", method], runs.learn_state, []
+    how, learn, seen = ["--groups", "2,3,1", "--method", method], runs.pipeline.learn, []
 
-    def dies_at_state_3(previous, group, images, *settings):
+    def dies_at_state_3(model, images, *rest, **options):
         seen.append(sorted(set(images.labels.tolist())))
         if len(seen) == 3:
             raise KeyboardInterrupt
-        return learn(previous, group, images, *settings)
+        return learn(model, images, *rest, **options)
 
     run(dataset, tmp_path / "whole", *how)
-    monkeypatch.setattr(runs, "learn_state", dies_at_state_3)
+    monkeypatch.setattr(runs.pipeline, "learn", dies_at_state_3)
     run(dataset, tmp_path / "killed", *how, code=130)
     run(dataset, tmp_path / "killed", *how)
     assert_same_scores(tmp_path / "whole", tmp_path / "killed")

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from sklearn.datasets import load_digits
 
-from adbic_models.checkpoint import Checkpoint
+from adbic_export.storage import load
 from adbic_runtime import Classifier, Table
 from adbic_runtime.imaging.folders import class_folders
 from adbic_trainers import Learner
@@ -41,11 +41,11 @@ def test_one_class_of_five_images_leaves_the_old_ones_and_their_confidence(metho
         for name in ("before.onnx", "after.onnx")
     )
     assert before["accuracy"] > 70 and after["groups"][0] >= before["accuracy"] - 3
-    temperatures = [each.statistics.temperature for each in (first, learner.model)]
+    temperatures = [each.head.statistics.temperature for each in (first, learner.model)]
     assert temperatures[1] == pytest.approx(temperatures[0], rel=0.3)
     assert not review.trained_backbone and 0 <= review.old_classes[0] - review.old_classes[1] < 5
     torch.testing.assert_close(
-        *(each.network.backbone.state_dict() for each in (first, learner.model))
+        *(each.backbone.network.backbone.state_dict() for each in (first, learner.model))
     )
     assert after["groups"][1] > 30
 
@@ -76,7 +76,7 @@ def test_small_steps_equal_one_step_and_a_large_step_can_follow(tmp_path):
     in_steps.save(tmp_path / "m.pt")
     later = Learner.load(tmp_path / "m.pt", epochs=1)
     assert later.learn(digits([0, 6, 7], slice(20, 30))).trained_backbone
-    assert later.model.statistics.counts.tolist() == [20, 10, 10, 5, 5, 5, 10, 10]
+    assert later.model.head.statistics.counts.tolist() == [20, 10, 10, 5, 5, 5, 10, 10]
 
 
 def test_a_table_keeps_its_rows_after_a_state_is_removed(work, tmp_path):
@@ -104,7 +104,7 @@ def test_joint_starts_from_the_same_weights_at_every_state(tmp_path):
     written(images, {"green": arrays("green", 5)})
     refused("train", images, "--from", model, *how, says=["the same --weights"])
     adbic("train", images, "--from", model, *how, "--weights", weights)
-    stem = Checkpoint.load(model).network.backbone.state_dict()["conv1.0.weight"]
+    stem = load(model).backbone.network.backbone.state_dict()["conv1.0.weight"]
     torch.testing.assert_close(stem, torch.load(weights)["conv1.0.weight"], atol=1e-3, rtol=0)
 
 
@@ -125,10 +125,10 @@ def test_a_method_in_its_own_file_is_run_surveyed_and_exported(dataset, tmp_path
     file = shutil.copy(ROOT / "examples/own_method.py", tmp_path)
     how = "--states", 2, "--epochs", 1, "--out", tmp_path / "survey", "--jobs", 2
     assert "steady" in adbic("survey", dataset, "--methods", f"ft,{file}", *how).out
-    theirs, plain = (
-        Checkpoint.load(tmp_path / f"survey/{n}_m0/state_02.pt") for n in ("steady", "ft")
-    )
-    assert not np.allclose(theirs.readout.weight, plain.readout.weight)  # It trained on its own.
+    theirs, plain = (load(tmp_path / f"survey/{n}_m0/state_02.pt") for n in ("steady", "ft"))
+    assert not np.allclose(
+        theirs.head.readout.weight, plain.head.readout.weight
+    )  # It trained on its own.
 
     del registry.METHODS["steady"]  # Export needs nothing of the file.
     checkpoint = tmp_path / "survey/steady_m0/state_02.pt"

@@ -3,8 +3,8 @@ import shutil
 import numpy as np
 import pytest
 
-from adbic_trainers.engine import training
-from adbic_trainers.engine.augmentation import augment
+from adbic_trainers.training import backbone as training
+from adbic_trainers.training.augmentation import augment
 from support import adbic, refused, write_classes
 
 

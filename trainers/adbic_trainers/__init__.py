@@ -4,21 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from adbic_models.learning.review import Review
     from adbic_runtime.errors import AdbicError
     from adbic_trainers.importing import import_model
     from adbic_trainers.learner import Learner
     from adbic_trainers.methods.base import Method
     from adbic_trainers.methods.registry import register_method
+    from adbic_trainers.review import Review
 
 __all__ = ["AdbicError", "Learner", "Method", "Review", "import_model", "register_method"]
 
-# Imported on use: `adbic predict` starts here too, and Method needs torch.
+# Imported on use, since Method needs torch.
 _HOMES = {
     "AdbicError": "adbic_runtime.errors",
     "Learner": "adbic_trainers.learner",
     "Method": "adbic_trainers.methods.base",
-    "Review": "adbic_models.learning.review",
+    "Review": "adbic_trainers.review",
     "import_model": "adbic_trainers.importing",
     "register_method": "adbic_trainers.methods.registry",
 }

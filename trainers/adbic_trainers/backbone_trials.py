@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from adbic_models.presets import PRESETS
+from adbic_models.backbones.presets import PRESETS
+from adbic_models.ledger import LEAST_CLASS_IMAGES
 from adbic_runtime.classifier import Classifier
 from adbic_runtime.errors import AdbicError
-from adbic_runtime.imaging.labelled import Sources, labelled_images
+from adbic_runtime.imaging.labelled import LabelledSources, labelled_images
 from adbic_runtime.imaging.reader import ImageSource
-from adbic_trainers.engine.settings import LEAST_CLASS_IMAGES
 from adbic_trainers.learner import Learner
 from adbic_trainers.methods.catalogue import PRETRAINED_DEFAULT
 
@@ -32,7 +32,7 @@ class Trial:
 
 
 def try_backbones(
-    images: Sources, backbones: Sequence[str] = tuple(PRESETS), **options: Any
+    images: LabelledSources, backbones: Sequence[str] = tuple(PRESETS), **options: Any
 ) -> Iterator[Trial]:
     """Learn, export and time each backbone in turn. `options` are those of `Learner`."""
     learned, timed = _split(labelled_images(images))
@@ -51,7 +51,7 @@ def try_backbones(
 def _split(
     files: dict[str, list[ImageSource]],
 ) -> tuple[dict[str, list[ImageSource]], list[ImageSource]]:
-    """Photos to learn, and others to time: a learned photo is seldom doubtful, so is too quick."""
+    """Photos to learn, and others to time: a learned photo is seldom deferred, so is too quick."""
     rng, learned, spare = np.random.default_rng(0), {}, []
     for name, images in files.items():
         drawn = [images[index] for index in rng.permutation(len(images))]

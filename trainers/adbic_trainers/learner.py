@@ -2,36 +2,43 @@
 
 import logging
 import os
-from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from adbic_export.storage import check_nothing_lost, kind_for, load_model, version_of
-from adbic_models.answering import Head
-from adbic_models.corrections.choice import corrected
-from adbic_models.knowledge import Knowledge
-from adbic_models.learning import editing, merging
-from adbic_models.learning.history import History
-from adbic_models.learning.review import Review
+from adbic_export import storage
+from adbic_models import merging
+from adbic_models.corrections.choice import choose_correction
+from adbic_models.heads.imported import ImportedHead
+from adbic_models.ledger import Ledger
+from adbic_models.model import Model
+from adbic_models.scorer import Scorer
+from adbic_runtime.arguments import checks_types
 from adbic_runtime.errors import AdbicError, StrPath, blame
-from adbic_runtime.files import Array, check_writable, locked
-from adbic_runtime.imaging.labelled import Source, labelled_images
+from adbic_runtime.files import Array, check_writable
+from adbic_runtime.imaging.labelled import (
+    LabelledSource,
+    Unlabelled,
+    labelled_images,
+    sample_images,
+    unlabelled_images,
+)
 from adbic_runtime.imaging.lists import class_name
-from adbic_runtime.imaging.preprocessing import Preprocessing
-from adbic_runtime.imaging.reader import ImageSource, read_image
-from adbic_runtime.kinds import Kind
+from adbic_runtime.imaging.reader import ImageSource, path_of, read_image
 from adbic_runtime.prediction import Prediction
-from adbic_runtime.scoring.summary import summarise
+from adbic_runtime.scoring.evaluation import evaluate_predictions
 from adbic_runtime.table import Table
-from adbic_trainers.engine.data import Labelled, are_photos
-from adbic_trainers.engine.inheriting import Unlabelled, taken_in_beside
-from adbic_trainers.engine.intake import Files, Intake, check_enough_read, taken_in
-from adbic_trainers.engine.reviewing import reviewed
-from adbic_trainers.engine.settings import Choices, Settings
+from adbic_trainers import dataset, pipeline
+from adbic_trainers.dataset import Files, ImageSet, Reader
+from adbic_trainers.pipeline import Forgotten
+from adbic_trainers.review import Review
+from adbic_trainers.settings import Settings
+
+MOST_UNLABELLED = 100  # for each class; its mean is settled by then
 
 log = logging.getLogger(__name__)
 
@@ -42,22 +49,38 @@ class Learner:
     The arguments are the options of `adbic train`, with the same defaults.
     """
 
+    @checks_types
     def __init__(
-        self, backbone: str | None = None, method: str | None = None, **options: Any
+        self,
+        backbone: str | None = None,
+        method: StrPath | None = None,
+        *,
+        weights: StrPath | None = None,
+        recipe: str | None = None,
+        epochs: int | None = None,
+        seed: int = 0,
+        flip: bool | None = None,
+        precision: str = "auto",
+        memory: int | None = None,
+        selection: str | None = None,
+        threads: int | None = None,
+        device: str | None = None,
+        allow_tiny_classes: bool = False,
     ) -> None:
-        self.choices = Choices(method, backbone, **options)
-        self.model: Knowledge | None = None
+        self._options = {key: each for key, each in locals().items() if key != "self"}
+        self._given = Settings().given(self._options)
+        self.model: Model | None = None
+        self._stored: Model | None = None  # as it was last loaded or saved, as a base for merges
         self._name: object = "the model"
-        self._own_files: frozenset[object] = frozenset()  # versions that this model descends from
 
     @classmethod
+    @checks_types
     def load(cls, path: StrPath, **options: Any) -> "Learner":
-        """Open a checkpoint, or a learnable ONNX model, which needs no torch."""
-        learner = cls(**options)
-        learner._own_files |= {version_of(path)}
-        learner.model, learner._name = load_model(path), path
+        """Open a checkpoint, or a learnable ONNX model. `options` are the keywords of `Learner`."""
+        learner, model = cls(**options), storage.load(path)
+        learner.model, learner._stored, learner._name = model, model, path
         # Only a method that starts again at every state has a use for them.
-        if learner.choices.weights and learner.model.bias != "none":
+        if learner._given.weights and model.head.bias_status != "none":
             raise AdbicError(f"{path}: holds its own weights; leave out --weights")
         return learner
 
@@ -65,176 +88,177 @@ class Learner:
     def class_names(self) -> list[str]:
         return self.model.class_names if self.model else []
 
+    @property
+    def version(self) -> str:
+        """The id of what it has learned. Every step gives a new one."""
+        return self._learned().ledger.version
+
     def __repr__(self) -> str:
         if not self.model:
             return "<Learner with no classes>"
-        return f"<Learner of {len(self.class_names)} classes on {self.model.backbone_name}>"
+        return f"<Learner of {len(self.class_names)} classes on {self.model.backbone.name}>"
 
+    @checks_types
     def learn(
         self,
-        *images: Source,
+        *images: LabelledSource,
         out: StrPath | None = None,
         overwrite: bool = False,
+        dry_run: bool = False,
         ray: str | None = None,
         unlabelled: Unlabelled | None = None,
     ) -> Review:
         """Learn from folders of class folders, CSV files, or {"cat": [path, PIL image or array]}.
 
-        With `out` it also saves, having made sure before the long work that it can. `ray` is the
-        address of a cluster to spread the images over. `unlabelled` is a folder or a list of
-        images, which help an imported model to keep its own classes.
+        With `out` it also saves, having made sure before the long work that it can. A `dry_run`
+        only reviews. `ray` is the address of a cluster to extract features on. `unlabelled` is a
+        folder or a list of images, which help an imported model to keep its own classes.
         """
-        files, previous, old = labelled_images(images), self.model, self.class_names
-        if out:
-            check_writable(out, kind=kind_for(out))
-        settings, preprocessing = self._settings(files)
-        inherits = bool(previous and not previous.statistics)
-        if unlabelled is not None and not inherits:
-            raise AdbicError("--unlabelled is only for a model that was imported without images")
-        if ray and inherits:
-            raise AdbicError(f"{self._name}: was imported without images; leave out --ray")
-        if previous and previous.statistics and not previous.recipe:
-            previous = replace(previous, bias="realigned")  # Its own layer has no row to give.
+        files, old, target = labelled_images(images), self.class_names, None if dry_run else out
         new = sorted(files.keys() - set(old))
-        if len(old + new) < 2:
+        if len(names := old + new) < 2:
             raise AdbicError(f"{_called(images)}: needs two classes or more, or a model to add to")
-        settings.check_memory(len(old + new))
-        settings.check_private({name: len(files[name]) for name in new})
-        if out and kind_for(out) is Kind.LEARNABLE:
-            import onnx  # noqa: F401  # If it is missing, that should show before the learning.
+        if target:
+            check_writable(target, kind=storage.kind_for(target))
+        model, settings = self._starting_point(files, len(names))
+        if target:
+            storage.check_output(model, target, storage.kind_for(target))
+        if unlabelled is not None and not isinstance(model.head, ImportedHead):
+            raise AdbicError("--unlabelled is only for a model that was imported without images")
 
-        history, scratch = History.of(previous), Path(out).absolute().parent if out else None
-        reading: AbstractContextManager[Intake[Any]]
-        if ray:
-            from adbic_trainers.engine.spreading import taken_in_on_cluster
+        def check(ledger: Ledger) -> None:
+            if target and not overwrite:
+                storage.check_replaces(target, ledger, storage.kind_for(target))
 
-            reading = taken_in_on_cluster(ray, previous, settings, files, old + new)
-        elif previous and inherits:
-            reading = taken_in_beside(
-                previous, files, old + new, unlabelled, scratch, settings.threads
-            )
-        else:
-            reading = taken_in(files, old + new, preprocessing, scratch, settings.threads)
-        with reading as intake:
-            check_enough_read(intake, files, old + new)
-            fresh = intake.fresh(history)
-            if len(fresh) and settings.description.needs_old_images:
-                fresh = intake.fresh(History())
-            with blame(_called(images) + _unread(intake)):
-                self._check_learnable(fresh, new, settings)
-            checked = version_of(out) if out and not overwrite else None
-            if out and checked:
-                self._check_replaces(out, history.after(new, fresh.fingerprints, fresh.labels))
-            review = Review(new, 0, len(intake.images), errors=intake.errors)
-            if len(fresh) or unlabelled is not None:
-                _announce(new, fresh, settings)
-                lesson, tested = intake.teach(previous, new, fresh, settings)
-                review = reviewed(previous, lesson, intake, fresh, tested)
-                self.model = lesson.model
-        if out:
-            self._own_files |= {checked}  # This model now knows all that that file did.
-            self.save(out, overwrite)
+        with ExitStack() as stack:
+            pool, scratch = None, Path(target).parent if target else None
+            reader: Reader = partial(dataset.read, threads=settings.threads)
+            if ray:
+                from adbic_trainers.distributed import cluster_reader
+
+                reader = stack.enter_context(cluster_reader(ray, model, settings))
+
+            def read(files: Files, names: list[str]) -> ImageSet:
+                return stack.enter_context(reader(files, names, model.backbone, scratch))
+
+            if unlabelled is not None:
+                sample = sample_images(unlabelled, MOST_UNLABELLED * len(names))
+                if not (pool := read({"unlabelled": sample}, ["unlabelled"])):
+                    raise AdbicError(f"no unlabelled image could be read; {pool.errors[0]}")
+            (given := read(files, names)).check_enough_read(files, names)
+            groups = [*model.ledger.groups, *filter(None, [new])]
+            unread = f" (left out: {'; '.join(given.errors[:3])})" * bool(given.errors)
+            with blame(_called(images) + unread):
+                update = pipeline.learn(
+                    model, given, groups, settings, unlabelled=pool, check=check
+                )
+            review = Review.of(update, given, given.errors + (pool.errors if pool else []))
+        if not dry_run:  # A retried job leaves its file as it is, byte for byte.
+            is_there = update.model is self._stored and out == self._name and not overwrite
+            self._become(update.model, None if is_there else out, overwrite)
+        elif out and not overwrite:
+            try:
+                storage.check_replaces(out, update.model.ledger, storage.kind_for(out))
+            except AdbicError as error:
+                log.warning("without --dry-run, this is refused: %s", error)
         return review
 
-    def evaluate(self, *images: Source) -> dict[str, Any]:
+    @checks_types
+    def forget(
+        self, *images: Unlabelled, out: StrPath | None = None, overwrite: bool = False
+    ) -> Forgotten:
+        """Undo the learning of images: files, folders, CSV files, or images in memory.
+
+        Look at the result's `errors` for any that the model had not learned.
+        """
+        model, files = self._learned(), {"images": list(unlabelled_images(images))}
+        if out:
+            storage.check_output(model, out, storage.kind_for(out))
+        threads = self._given.threads
+        with (
+            dataset.read(files, ["images"], model.backbone, None, threads) as given,
+            blame(self._name),
+        ):
+            model, forgotten = pipeline.forget(model, given, self._given)
+        self._become(model, out, overwrite)
+        return forgotten
+
+    @checks_types
+    def evaluate(self, *images: LabelledSource) -> dict[str, Any]:
         """What `adbic eval --json` would say of a default export, on labelled images."""
-        files, model, choices = labelled_images(images), self._learned(), self.choices
-        if not files.keys() & set(model.class_names):
-            raise AdbicError(
-                f"{_called(images)}: none of its classes is one that {self._name} knows"
-            )
-        with taken_in(
-            files, model.class_names, model.preprocessing, None, choices.threads
-        ) as intake:
-            if not len(data := intake.images):
-                raise AdbicError(f"no image could be read; {intake.errors[0]}")
-            with model.running(choices.threads, choices.device, choices.precision):
-                features = model.features(data.pixels, len(data))
-        correction, names = corrected(model), model.class_names
-        scores, probabilities = Head.of(model, correction)(features)
-        return {
-            "correction": str(correction.remedy),
-            **summarise(
-                data.labels,
-                scores,
-                names,
-                model.group_sizes,
-                intake.names(data),
-                probabilities.max(1),
-            ),
-            "foreign_images": 0,
-            "unknown_classes": sorted(files.keys() - set(names)),
-            "errors": intake.errors,
-        }
+        model = self._learned()
+
+        def predict_many(sources: list[ImageSource]) -> Iterable[Prediction]:
+            with dataset.read(
+                {"": sources}, [""], model.backbone, None, self._given.threads
+            ) as given:
+                answers = self._predictions(given.features(model.backbone, self._given))
+            for at in range(len(sources)):
+                yield Prediction(error=given.faults[at]) if at in given.faults else next(answers)
+
+        report = evaluate_predictions(predict_many, model.ledger.groups, self._name, images)
+        return {"correction": str(choose_correction(model).remedy), **report}
 
     def features(self, image: ImageSource) -> Array:
         """What the last layer sees of one image."""
-        model = self._learned()
-        pixels = np.array(read_image(image, model.preprocessing))[None]
-        with model.running(self.choices.threads, self.choices.device, self.choices.precision):
-            row: Array = model.features(pixels.__getitem__, 1)[0]
+        backbone, given = self._learned().backbone, self._given
+        pixels = np.array(read_image(image, backbone.preprocessing))[None]
+        row: Array = backbone.extract(pixels.__getitem__, 1, given.threads, given.device)[0]
         return row
 
     def predict(self, image: ImageSource) -> Prediction:
         """Classify one image with all that is learned so far. `Classifier` is faster for many."""
-        model = self._learned()
-        (scores,), (probabilities,) = Head.of(model, corrected(model))(self.features(image)[None])
-        path = os.fspath(image) if isinstance(image, str | os.PathLike) else None
-        best, names = scores.argmax(), self.class_names
-        return Prediction(path, names[best], probabilities.item(best), scores, probabilities, names)
+        return next(self._predictions(self.features(image)[None], path_of(image)))
 
+    @checks_types
     def rename(self, old: str | Mapping[str, str], new: str = "") -> None:
         """rename("a", "b"), or several at once as rename({"a": "b", "b": "a"})."""
         pairs = {old: new} if isinstance(old, str) else old
         with blame(self._name):
             names = {class_name(key): class_name(each) for key, each in pairs.items()}
-            self.model = editing.renamed(self._learned(), names)
+            self.model = self._learned().rename(names)
 
+    @checks_types
     def remove(self, *names: str) -> None:
+        """Drop classes. Unlike `forget`, this leaves their images' scatter in the covariance."""
         with blame(self._name):
-            self.model = editing.without(self._learned(), list(map(class_name, names)))
+            self.model = self._learned().remove(list(map(class_name, names)))
 
+    @checks_types
     def merge_classes(self, name: str, into: str) -> None:
         """As if the images of `name` had been learned as `into`."""
         with blame(self._name):
-            self.model = editing.joined(self._learned(), class_name(name), class_name(into))
+            self.model = self._learned().join(class_name(name), class_name(into))
 
+    @checks_types
     def merge(self, *others: "Learner | StrPath", base: "Learner | StrPath | None" = None) -> None:
-        """Add what `others` learned on the same features. `base` is what all started from."""
-        model = self._learned()
-        sides = [each if isinstance(each, Learner) else Learner.load(each) for each in others]
-        start = base if base is None or isinstance(base, Learner) else Learner.load(base)
-        for each in [self, *sides, *filter(None, [start])]:
+        """Add what `others` learned on the same features. `base` is what all last had in common."""
+        model, given = self._learned(), [*others, *filter(None, [base])]
+        sides = [each if isinstance(each, Learner) else Learner.load(each) for each in given]
+        for each in [self, *sides]:
             with blame(each._name):
-                merging.check_mergeable(each._learned(), model)
-                if start:
-                    merging.check_descends(each._learned(), start._learned())
+                each._learned().mergeable_statistics()
+                if each is not self:
+                    merging.check_same_features(each._learned(), model)
+        start = sides.pop().model if base else None
         for each in sides:
+            other, stored = each._learned(), self._stored
+            shared = (
+                stored if stored and other.ledger.descends_from(stored.ledger.version) else None
+            )
             with blame(each._name):
-                model = merging.merged(model, each._learned(), start.model if start else None)
+                model = merging.merge(model, other, start or shared, self._given.allow_tiny_classes)
         self.model = model
-        self._own_files = self._own_files.union(*(each._own_files for each in sides))
 
+    @checks_types
     def save(self, path: StrPath, overwrite: bool = False) -> None:
         """Write a checkpoint or, under a name that ends in .onnx, a learnable model.
 
-        A file that has learned something that this model has not is replaced only with `overwrite`.
+        A file that would lose something, or gain a mistake, is replaced only with `overwrite`.
         """
-        model = self._learned()
-        check_writable(path, kind=kind_for(path))
-        if kind_for(path) is Kind.LEARNABLE:
-            from adbic_export.exporter import as_learnable
+        self._become(self._learned(), path, overwrite)
 
-            with blame(self._name):
-                model = as_learnable(model)
-        elif not model.has_network:
-            raise AdbicError(f"{path}: an ONNX model cannot become a checkpoint; end it in .onnx")
-        with locked(path):
-            if not overwrite:
-                self._check_replaces(path, History.of(model))
-            model.save(path)
-            self._own_files |= {version_of(path)}
-
+    @checks_types
     def export(
         self,
         path: StrPath,
@@ -249,65 +273,43 @@ class Learner:
         from adbic_export.exporter import export_model
 
         model, table = self._learned(), Table.given(params)
-        with locked(path):
-            own = version_of(path) in self._own_files
-            export_model(
-                model, self._name, path, correction, table, int8, learnable, overwrite or own
-            )
-            self._own_files |= {version_of(path)}
+        export_model(model, self._name, path, correction, table, int8, learnable, overwrite)
 
-    def _learned(self) -> Knowledge:
+    def _learned(self) -> Model:
         if self.model is None:
             raise AdbicError("nothing is learned yet; call learn first")
         return self.model
 
-    def _settings(self, files: Files) -> tuple[Settings, Preprocessing]:
+    def _become(self, model: Model, out: StrPath | None, overwrite: bool) -> None:
+        if out is not None:
+            storage.save(model, out, overwrite)
+            self._stored, self._name = model, out
+        self.model = model
+
+    def _starting_point(self, files: Files, classes: int) -> tuple[Model, Settings]:
         if self.model:
             with blame(self._name):
-                return self.choices.continuing(self.model), self.model.preprocessing
-        from adbic_models.nn.backbones import preprocessing_of
+                settings = Settings.next(self._options, self.model)
+        else:
+            settings = Settings.first(self._options, dataset.are_photos(files))
+        settings.check_memory(classes)
+        if settings.memory:
+            log.warning("%s", settings.memory_notice())
+        if self.model:
+            return self.model, settings
+        from adbic_trainers.training.backbone import new_model
 
-        settings = self.choices.settings(are_photos(files))
-        return settings, preprocessing_of(settings.backbone)
+        return new_model(settings), settings
 
-    def _check_learnable(self, fresh: Labelled, new: list[str], settings: Settings) -> None:
-        old, method = self.class_names, settings.description
-        counts = np.bincount(fresh.labels, minlength=len(old + new))
-        settings.check_private(dict(zip(new, counts[len(old) :], strict=True)))
-        if not len(fresh) or method.bias == "realigned":
-            return
-        for name, count in zip(old, counts, strict=False):
-            if method.needs_old_images and not count:
-                raise AdbicError(f"lacks {name}; {method.name} needs every old class too")
-            if count and not method.needs_old_images:
-                raise AdbicError(
-                    f"{self._name} already has the class {name}, "
-                    f"and {method.name} can only add new ones"
-                )
-        if not new:
-            raise AdbicError("needs a new class")
-
-    def _check_replaces(self, path: StrPath, history: History) -> None:
-        if version_of(path) not in self._own_files:
-            check_nothing_lost(path, history)
+    def _predictions(self, features: Array, path: str | None = None) -> Iterator[Prediction]:
+        model, names = self._learned(), self.class_names
+        for scores, shares in zip(
+            *Scorer.of(model, choose_correction(model))(features), strict=True
+        ):
+            best = scores.argmax()
+            yield Prediction(path, names[best], shares.item(best), scores, shares, names)
 
 
-def _called(given: Iterable[Source]) -> str:
+def _called(given: Iterable[LabelledSource]) -> str:
     paths = [os.fspath(each) for each in given if isinstance(each, str | os.PathLike)]
     return ", ".join(paths) or "the images"
-
-
-def _unread(intake: Intake[Any]) -> str:
-    return f" (left out: {'; '.join(intake.errors[:3])})" if intake.errors else ""
-
-
-def _announce(new: list[str], images: Labelled, settings: Settings) -> None:
-    log.info(
-        "learning %s from %s: method %s, backbone %s",
-        f"{len(new)} new class{'es' * (len(new) != 1)}",
-        f"{len(images)} image{'s' * (len(images) != 1)}",
-        settings.method,
-        settings.backbone,
-    )
-    if settings.memory:
-        log.warning("%s", settings.memory_notice())

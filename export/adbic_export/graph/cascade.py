@@ -1,4 +1,4 @@
-"""Running the second network of a body only on the images that the first finds doubtful."""
+"""Running the second network of a body only on the images that the first defers."""
 
 import numpy as np
 import onnx
@@ -17,7 +17,7 @@ from adbic_export.graph.writer import Writer
 from adbic_runtime.serving.model_info import INPUT
 
 FIRST, SECOND = PARTS
-CHOSEN = "cascade.image"  # the doubtful images
+CHOSEN = "cascade.image"  # the deferred images
 SPREAD = "cascade.features"  # their features, in the rows of the whole batch; zero for the others
 
 
@@ -28,11 +28,11 @@ def add_first(write: Writer, body: onnx.GraphProto) -> None:
     write.graph.value_info.extend(declared(body, FIRST))
 
 
-def add_second(write: Writer, body: onnx.GraphProto, doubtful: str) -> None:
-    """Complete `features`. `doubtful` is boolean, images x 1."""
+def add_second(write: Writer, body: onnx.GraphProto, deferred: str) -> None:
+    """Complete `features`. `deferred` is boolean, images x 1."""
     (second,) = declared(body, SECOND)
     width = second.type.tensor_type.shape.dim[1].dim_value
-    flags = write("Cast", doubtful, to=TensorProto.FLOAT)
+    flags = write("Cast", deferred, to=TensorProto.FLOAT)
     zeros = write("Mul", flags, write.store(np.zeros(width)))
     # Few runtimes can run a network on no images, hence the If.
     some = write("Greater", write("ReduceMax", flags, keepdims=0), 0.0)

@@ -1,12 +1,12 @@
 """Changing the scores of any graph by an affine map, at no cost where its last layer is linear."""
 
-from collections.abc import Iterable
 from itertools import count
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from adbic_export.graph.parts import names_read
 from adbic_models.corrections.affine import Affine
 from adbic_runtime.files import Array
 
@@ -15,14 +15,6 @@ def producer(graph: onnx.GraphProto, name: str, skip: tuple[str, ...] = ()) -> o
     """The node that computes `name`, looking back past Identity nodes and those in `skip`."""
     node = next(node for node in graph.node if name in node.output)
     return producer(graph, node.input[0], skip) if node.op_type in ("Identity", *skip) else node
-
-
-def names_read(nodes: Iterable[onnx.NodeProto]) -> set[str]:
-    """By the nodes, or inside their branches and loops."""
-    names: set[str] = set()
-    for node in nodes:
-        names.update(node.input, *(names_read(each.g.node) for each in node.attribute))
-    return names
 
 
 def add_constant(graph: onnx.GraphProto, name: str, values: Array) -> str:

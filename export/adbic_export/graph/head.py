@@ -1,20 +1,21 @@
 """The served graph: torch writes the body, and the head is added by hand.
 
-Keeping them apart lets a correction or a lesson be new numbers in the same nodes, and lets int8
-leave the head in float. The nodes here compute what `adbic_models.answering` does.
+Keeping them apart lets a correction or a step be new numbers in the same nodes, and lets int8
+leave the head in float. The nodes here compute what `adbic_models.scorer` does.
 """
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from adbic_export.graph import cascade, declarations, parts
+from adbic_export.graph import cascade, parts
 from adbic_export.graph.writer import Writer, opset_of
-from adbic_models.answering import MOST_REMOTE, Head, Quick
 from adbic_models.corrections.choice import Correction
-from adbic_models.knowledge import Knowledge
-from adbic_models.learning.familiarity import FAINT, FAINT_WIDTH, REMOTE, REMOTE_WIDTH, Familiarity
+from adbic_models.heads.imported import ImportedHead
+from adbic_models.heads.in_distribution import FAINT, FAINT_WIDTH, FAR, FAR_WIDTH, InDistribution
+from adbic_models.model import Model
 from adbic_models.readout import NORM_FLOOR, Readout
+from adbic_models.scorer import MOST_DISTANCE, EarlyExit, Scorer
 from adbic_runtime.files import Array
 from adbic_runtime.serving.model_info import (
     FEATURES,
@@ -28,28 +29,45 @@ MEANS = "head.means"
 IR_VERSION = 8
 
 
-def model_info(
-    model: Knowledge, correction: Correction, precision: str, batch: int | None
-) -> ModelInfo:
+def model_info(model: Model, correction: Correction) -> ModelInfo:
+    backbone, ledger = model.backbone, model.ledger
     return ModelInfo(
         method=model.method,
-        backbone=model.backbone_name,
+        backbone=backbone.name,
         correction=correction.remedy,
-        precision=precision,
+        precision=backbone.precision,
         group_sizes=model.group_sizes,
-        preprocessing=model.preprocessing,
+        preprocessing=backbone.preprocessing,
         class_names=model.class_names,
-        bias=model.bias,
-        removed_states=model.removed_states,
-        batch=batch,
-        quick_features=model.quick_features,
+        bias=model.head.bias_status,
+        removed_states=ledger.removed_states,
+        batch=backbone.batch,
+        quick_features=backbone.early_exit_features,
+        imported=isinstance(model.head, ImportedHead),
+        **ledger.summary(),
     )
 
 
-def with_head(body: onnx.ModelProto, head: Head, info: ModelInfo) -> onnx.ModelProto:
+def body_of(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Cut `model`, in place, down to the nodes and weights that its features depend on."""
+    graph = model.graph
+    cascade.undo(graph)
+    needed = {FEATURES, *parts.names_read(parts.makers(graph, FEATURES))}
+    for place in reversed(range(len(graph.node))):
+        if needed.isdisjoint(graph.node[place].output):
+            del graph.node[place]
+    for place in reversed(range(len(graph.initializer))):
+        if graph.initializer[place].name not in needed:
+            del graph.initializer[place]
+    del graph.output[:], model.metadata_props[:], model.training_info[:]
+    graph.output.append(parts.declare(FEATURES, None))
+    return model
+
+
+def with_head(body: onnx.ModelProto, head: Scorer, info: ModelInfo) -> onnx.ModelProto:
     """The whole model, with its metadata. `body_of` takes the head off again."""
     classes, width = head.readout.weight.shape
-    outputs = [*declarations.outputs(classes), parts.declare(FEATURES, width)]
+    outputs = [*parts.answers(classes), parts.declare(FEATURES, width)]
     model = helper.make_model(
         helper.make_graph([], "adbic", body.graph.input, outputs),
         producer_name="adbic",
@@ -59,32 +77,32 @@ def with_head(body: onnx.ModelProto, head: Head, info: ModelInfo) -> onnx.ModelP
     )
     helper.set_model_props(model, info.to_metadata())
     graph, write = model.graph, Writer(model.graph, "head", opset_of(body))
-    if head.quick:
+    if head.early_exit:
         cascade.add_first(write, body.graph)
     else:
         graph.node.extend(body.graph.node)
         graph.initializer.extend(body.graph.initializer)
         graph.sparse_initializer.extend(body.graph.sparse_initializer)
         graph.value_info.extend(parts.declared(body.graph, *parts.PARTS, parts.ANCHORS))
-    if not head.familiarity:
+    if not head.in_distribution:
         features = _unit(write) if head.readout.normalize else FEATURES
         write("Softmax", _scores(write, features, head.readout, "head", SCORES), out=PROBABILITIES)
         return model
 
-    write.store(head.familiarity.means, MEANS, "f2")
-    if head.quick:
-        doubtful, quick_scores, quick_familiar = _quick(write, head.quick)
-        cascade.add_second(write, body.graph, doubtful)
+    write.store(head.in_distribution.means, MEANS, "f2")
+    if head.early_exit:
+        deferred, early_scores, early_known = _early_exit(write, head.early_exit)
+        cascade.add_second(write, body.graph, deferred)
     unit = _unit(write)
     features = unit if head.readout.normalize else FEATURES
-    scores = _scores(write, features, head.readout, "head", "" if head.quick else SCORES)
-    same = head.familiarity.discriminant is head.readout
-    directions = "head.weight" if same else write.store(head.familiarity.discriminant.weight)
-    _, familiar = _familiarity(write, unit, scores, directions, head.familiarity)
-    if head.quick:
-        write("Where", doubtful, scores, quick_scores, out=SCORES)
-        familiar = write("Where", doubtful, familiar, quick_familiar)
-    write("Mul", write("Softmax", SCORES), familiar, out=PROBABILITIES)
+    scores = _scores(write, features, head.readout, "head", "" if head.early_exit else SCORES)
+    same = head.in_distribution.discriminant is head.readout
+    directions = "head.weight" if same else write.store(head.in_distribution.discriminant.weight)
+    _, known = _in_distribution(write, unit, scores, directions, head.in_distribution)
+    if head.early_exit:
+        write("Where", deferred, scores, early_scores, out=SCORES)
+        known = write("Where", deferred, known, early_known)
+    write("Mul", write("Softmax", SCORES), known, out=PROBABILITIES)
     return model
 
 
@@ -102,23 +120,23 @@ def _scores(write: Writer, features: str, readout: Readout, name: str, out: str 
     return write("Add", linear, write("Mul", opened, write.store(readout.gated_bias)), out=out)
 
 
-def _quick(write: Writer, quick: Quick) -> tuple[str, str, str]:
-    """Which images are doubtful, and the small network's scores and familiarity."""
-    scores = _scores(write, cascade.FIRST, quick.readout, "head.quick")
-    remoteness, familiar = _familiarity(
-        write, cascade.FIRST, scores, "head.quick.weight", quick.familiarity
+def _early_exit(write: Writer, early: EarlyExit) -> tuple[str, str, str]:
+    """Which images are deferred, and the small network's two kinds of score."""
+    scores = _scores(write, cascade.FIRST, early.readout, "head.early")
+    distance, known = _in_distribution(
+        write, cascade.FIRST, scores, "head.early.weight", early.in_distribution
     )
     two = write.integers(2)
     write.graph.node.append(helper.make_node("TopK", [scores, two], ["head.two", "head.places"]))
     margin = write("MatMul", "head.two", write.store(np.array([[1], [-1]])))
-    close = write("Less", margin, write.store(np.array([quick.least_margin]), LEAST_MARGIN))
-    return write("Or", close, write("Greater", remoteness, MOST_REMOTE)), scores, familiar
+    close = write("Less", margin, write.store(np.array([early.least_margin]), LEAST_MARGIN))
+    return write("Or", close, write("Greater", distance, MOST_DISTANCE)), scores, known
 
 
-def _familiarity(
-    write: Writer, unit: str, scores: str, directions: str, given: Familiarity
+def _in_distribution(
+    write: Writer, unit: str, scores: str, directions: str, given: InDistribution
 ) -> tuple[str, str]:
-    """Remoteness and familiarity, both images x 1."""
+    """The distance and the in-distribution score, both images x 1."""
     best, across = write("ArgMax", scores, axis=1, keepdims=0), write.integers(1)
 
     def of_best(values: Array) -> str:
@@ -127,11 +145,11 @@ def _familiarity(
     means = write("Cast", write("Gather", MEANS, best), to=TensorProto.FLOAT)
     means = write("Slice", means, write.integers(0), write.integers(given.means.shape[1]), across)
     apart = write("Sub", unit, means)
-    distance = write.across("ReduceSum", write("Mul", apart, apart))
-    remoteness = write("Div", write("Sub", distance, of_best(given.usual)), of_best(given.span))
-    near = write("Sigmoid", write("Div", write("Sub", REMOTE, remoteness), REMOTE_WIDTH))
+    squared = write.across("ReduceSum", write("Mul", apart, apart))
+    distance = write("Div", write("Sub", squared, of_best(given.usual)), of_best(given.span))
+    near = write("Sigmoid", write("Div", write("Sub", FAR, distance), FAR_WIDTH))
 
     score = write.across("ReduceSum", write("Mul", unit, write("Gather", directions, best)))
     score = write("Add", score, of_best(given.discriminant.bias))
     strength = write("Add", write("Div", score, of_best(given.depth)), 0.5 - FAINT)
-    return remoteness, write("Mul", near, write("Sigmoid", write("Div", strength, FAINT_WIDTH)))
+    return distance, write("Mul", near, write("Sigmoid", write("Div", strength, FAINT_WIDTH)))

@@ -15,10 +15,10 @@ from adbic_export.graph import parts
 from adbic_export.graph.equalising import equalise, is_depthwise
 from adbic_runtime.errors import AdbicError
 from adbic_runtime.files import Array
-from adbic_runtime.output.terminal import progress
 from adbic_runtime.serving.model_info import INPUT, PROBABILITIES
 from adbic_runtime.serving.parallel import map_batches, usable_cores
 from adbic_runtime.serving.sessions import open_session
+from adbic_runtime.terminal import progress
 
 FRAGILE_SHARE = 2 / 3  # of a mobile network's blocks
 SPIKE_IMAGES = 8
@@ -147,5 +147,5 @@ def _probabilities(model: bytes, pixels: Array) -> Array:
     def run(batch: list[Array]) -> list[Array]:
         return list(session.run([PROBABILITIES], {INPUT: np.stack(batch)})[0])
 
-    rows = map_batches(run, pixels, 3, usable_cores())
+    rows = map_batches(run, pixels, 1, usable_cores())
     return np.stack(list(progress(rows, total=len(pixels), desc="checking", unit=" images")))

@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper, version_converter
 
-from adbic_export.graph.body import body_of
 from adbic_export.graph.folding import producer
+from adbic_export.graph.head import body_of
 from adbic_export.graph.writer import OPSET, opset_of
 from adbic_models.readout import Readout
 from adbic_runtime.errors import AdbicError

@@ -30,7 +30,7 @@ class Span(NamedTuple):
 Piece = bytes | Span
 
 
-class Source:
+class WeightFile:
     """The file that an outline refers to. Its content outlives a new file taking its name."""
 
     def __init__(self, stream: IO[bytes]) -> None:
@@ -68,7 +68,7 @@ def outline_of(stream: IO[bytes]) -> onnx.ModelProto:
     return onnx.load_from_string(b"".join(cast(list[bytes], pieces)))
 
 
-def filled(outline: onnx.ModelProto, source: Source | None) -> Iterator[bytes]:
+def filled(outline: onnx.ModelProto, source: WeightFile | None) -> Iterator[bytes]:
     """The serialised model, in chunks."""
     content = outline.SerializeToString()
     if source is None:

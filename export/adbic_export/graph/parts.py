@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import onnx
 from onnx import TensorProto, helper
 
-from adbic_runtime.serving.model_info import FEATURES, INPUT
+from adbic_runtime.serving.model_info import FEATURES, INPUT, PROBABILITIES, SCORES
 
 # The tensors that a body declares in its value_info, if it has them.
 PARTS = "features.first", "features.second"
@@ -16,8 +16,21 @@ def declare(name: str, width: int | None) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", width])
 
 
+def answers(classes: int) -> list[onnx.ValueInfoProto]:
+    """The outputs that every adbic model has."""
+    return [declare(name, classes) for name in (SCORES, PROBABILITIES)]
+
+
 def declared(graph: onnx.GraphProto, *names: str) -> list[onnx.ValueInfoProto]:
     return [each for each in graph.value_info if each.name in names]
+
+
+def names_read(nodes: Iterable[onnx.NodeProto]) -> set[str]:
+    """By the nodes, or inside their branches and loops."""
+    names: set[str] = set()
+    for node in nodes:
+        names.update(node.input, *(names_read(each.g.node) for each in node.attribute))
+    return names - {""}
 
 
 def makers(graph: onnx.GraphProto, tensor: str) -> list[onnx.NodeProto]:
@@ -25,13 +38,13 @@ def makers(graph: onnx.GraphProto, tensor: str) -> list[onnx.NodeProto]:
     needed, found = {tensor}, []
     for node in reversed(graph.node):
         if not needed.isdisjoint(node.output):
-            needed.update(filter(None, node.input))
+            needed.update(names_read([node]))
             found.append(node)
     return found[::-1]
 
 
 def weights_of(graph: onnx.GraphProto, nodes: Iterable[onnx.NodeProto]) -> list[TensorProto]:
-    read = {name for node in nodes for name in node.input}
+    read = names_read(nodes)
     return [each for each in graph.initializer if each.name in read]
 
 

@@ -1,14 +1,16 @@
 """Any ONNX classifier as an adbic model: uint8 in, corrected scores out."""
 
 import copy
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from adbic_export.graph import declarations
-from adbic_export.graph.folding import add_constant, fold, names_read, producer
+from adbic_export.backbone import batch_limit
+from adbic_export.graph.folding import add_constant, fold, producer
+from adbic_export.graph.parts import answers, names_read
 from adbic_models.corrections.affine import Affine
 from adbic_runtime.errors import AdbicError, reading
 from adbic_runtime.files import Array
@@ -62,7 +64,7 @@ def wrap(path: Path, info: ModelInfo, table: Table | None) -> bytes:
         if table:
             fold(model.graph, SCORES, Affine(*table.per_class(info.group_sizes)))
         model.ir_version = max(model.ir_version, 4)  # Earlier ones list weights as inputs.
-        helper.set_model_props(model, info.to_metadata())
+        helper.set_model_props(model, replace(info, batch=batch_limit(model)).to_metadata())
         wrapped: bytes = model.SerializeToString()
         _check(wrapped, pixels, expected, table, info.group_sizes)
     return wrapped
@@ -86,16 +88,16 @@ def _answers(source: onnx.ModelProto, name: str, floats: Array) -> Array:
     return np.stack([session.run(None, {name: each[None]})[0].ravel() for each in floats])
 
 
-def _are_probabilities(answers: Array) -> bool:
-    return bool(answers.min() >= 0 and np.allclose(answers.sum(1), 1, atol=1e-3))
+def _are_probabilities(given: Array) -> bool:
+    return bool(given.min() >= 0 and np.allclose(given.sum(1), 1, atol=1e-3))
 
 
-def _before_softmax(graph: onnx.GraphProto, answers: Array) -> str:
+def _before_softmax(graph: onnx.GraphProto, given: Array) -> str:
     """A table applies to scores, so a final softmax is cut off."""
     last = producer(graph, graph.output[0].name)
     if last.op_type in ("Softmax", "LogSoftmax"):
         return str(last.input[0])
-    if _are_probabilities(answers):
+    if _are_probabilities(given):
         raise AdbicError("gives probabilities, but not from a final Softmax; export its scores")
     return str(last.output[0])
 
@@ -106,18 +108,18 @@ def _between(
     """A graph with adbic's input and outputs, and only the weights that are still used."""
     size, used = info.preprocessing.size, names_read(nodes)
     image = helper.make_tensor_value_info(INPUT, TensorProto.UINT8, ["batch", size, size, 3])
-    outputs = declarations.outputs(len(info.class_names))
+    outputs = answers(len(info.class_names))
     weights = [each for each in source.initializer if each.name in used]
     sparse = [each for each in source.sparse_initializer if each.values.name in used]
     return helper.make_graph(nodes, "adbic", [image], outputs, weights, sparse_initializer=sparse)
 
 
 def _check(
-    model: bytes, pixels: Array, answers: Array, table: Table | None, group_sizes: list[int]
+    model: bytes, pixels: Array, given: Array, table: Table | None, group_sizes: list[int]
 ) -> None:
     """With the table undone, the new model must give the source's answers, alone and batched."""
     session = open_session(model, threads=1)
-    expected = answers if _are_probabilities(answers) else softmax(answers)
+    expected = given if _are_probabilities(given) else softmax(given)
     for size in (1, len(pixels)):
         try:
             scores = session.run([SCORES], {INPUT: pixels[:size]})[0]

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from adbic_models.corrections.own_table import Effect, estimate_effect, own_table
-from adbic_models.knowledge import Knowledge
+from adbic_models.heads.gaussian import GaussianHead
+from adbic_models.model import Model
 from adbic_models.readout import Readout
-from adbic_runtime.bias import Bias
+from adbic_runtime.bias import BiasStatus
 from adbic_runtime.errors import AdbicError
 from adbic_runtime.table import Table
 
@@ -32,37 +33,39 @@ class Correction:
     effect: Effect | None = None  # of the table, if the model has statistics to judge it by
 
 
-def default_remedy(bias: Bias, state: int) -> Remedy:
+def default_remedy(bias: BiasStatus, state: int) -> Remedy:
     """For a model with statistics. Realigning beats every method's own layer that has a bias."""
     return Remedy.REALIGN if state > 1 and bias != "none" else Remedy.NONE
 
 
-def corrected(model: Knowledge, asked: str = "auto", given: Table | None = None) -> Correction:
+def choose_correction(model: Model, asked: str = "auto", given: Table | None = None) -> Correction:
     """The last layer that `model` ships with, under the `given` table or the remedy `asked` for."""
     if asked not in set(Remedy) - {Remedy.GIVEN_TABLE, Remedy.UNLABELLED}:
         raise AdbicError(f"unknown correction {asked}: use auto, none, realign or table")
-    remedy = Remedy(asked)
+    remedy, head = Remedy(asked), model.head
     if given and remedy != Remedy.AUTO:
         raise AdbicError(f"--params is a correction itself; leave out --correction {asked}")
     if given:
-        given.check_fits(model.method, model.bias, model.state)
+        given.check_fits(model.method, head.bias_status, model.state)
         remedy = Remedy.GIVEN_TABLE
     elif remedy == Remedy.AUTO:
-        remedy = default_remedy(model.bias, model.state) if model.statistics else Remedy.NONE
+        can_realign = isinstance(head, GaussianHead)
+        remedy = default_remedy(head.bias_status, model.state) if can_realign else Remedy.NONE
 
     if table := own_table(model) if remedy == Remedy.OWN_TABLE else given:
-        readout = model.readout.folded(table, model.sizes_by_state)
-        return Correction(remedy, readout, table, _judged(model, table, readout))
-    if remedy == Remedy.REALIGN and model.bias != "realigned":
-        return Correction(remedy, model.needed_statistics().discriminant())
-    return Correction(remedy, model.readout)
+        readout = head.readout.folded(table, model.sizes_by_state)
+        return Correction(remedy, readout, table, _check_table(model, table, readout))
+    if remedy == Remedy.REALIGN:
+        return Correction(remedy, model.gaussian_head().discriminant)
+    return Correction(remedy, head.readout)
 
 
-def _judged(model: Knowledge, table: Table, with_table: Readout) -> Effect | None:
+def _check_table(model: Model, table: Table, with_table: Readout) -> Effect | None:
     """Refuse a table that would do harm, as far as the model can tell."""
-    if not model.statistics:
-        table.check_network(model.backbone_name)
-    if not model.statistics or len(model.groups) < 2:
+    if not isinstance(model.head, GaussianHead):
+        table.check_network(model.backbone.name)
+        return None
+    if len(model.group_sizes) < 2:
         return None
     effect = estimate_effect(model, with_table)
     if effect.table.overall < effect.raw.overall - HARM:
@@ -74,12 +77,12 @@ def _judged(model: Knowledge, table: Table, with_table: Readout) -> Effect | Non
     return effect
 
 
-def explained(model: Knowledge, correction: Correction) -> str:
+def describe_correction(model: Model, correction: Correction) -> str:
     if table := correction.table:
         if correction.remedy == Remedy.GIVEN_TABLE:
             return f"the table {table.name}"
         return f"table, fitted on {table.metadata['references'][0]}"
-    if model.bias == "corrected":
+    if model.head.bias_status == "corrected":
         place = "in place of" if correction.remedy == Remedy.REALIGN else "but"
         return f"{correction.remedy} {place} {model.method}'s own"
     return correction.remedy

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from adbic_models.learning.statistics import Statistics
+from adbic_models.heads.statistics import Statistics
 from adbic_models.readout import Readout
 from adbic_runtime.files import Array
 
@@ -35,9 +35,7 @@ class Drawn:
         draws = min(MOST_DRAWS, max(MOST_SCORES // sum(widths), 2 * groups))
         spaced = np.linspace(0, classes - 1, min(draws, classes)).astype(int)
         chosen = np.union1d(spaced, np.cumsum(group_sizes) - 1)  # No group is left out.
-        features, labels = statistics.of_classes(chosen).draw(
-            int(np.clip(draws // classes, 1, 500))
-        )
+        features, labels = statistics.select(chosen).draw(int(np.clip(draws // classes, 1, 500)))
         return cls(features, chosen[labels], group_sizes, widths)
 
     def scores(self, readout: Readout) -> tuple[Array, Array]:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from adbic_models.corrections.objectives import OBJECTIVES, identity_row
+from adbic_models.corrections.scores import Scores
 from adbic_runtime.errors import AdbicError, StrPath, blame
 from adbic_runtime.files import Array
 from adbic_runtime.scoring.metrics import group_of
-from adbic_runtime.scoring.scores import Scores
 from adbic_runtime.table import Table
 
 LAYERS = ("adbic", "bic")

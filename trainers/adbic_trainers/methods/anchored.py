@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from adbic_models.nn.anchors import Anchors
-from adbic_models.nn.heads import as_array
+from adbic_models.backbones.anchors import Anchors
+from adbic_models.backbones.last_layers import as_array
 from adbic_runtime.files import Array
-from adbic_trainers.engine.data import THUMBNAIL_SIDE, Images
+from adbic_trainers.dataset import THUMBNAIL_SIDE, Images
 from adbic_trainers.methods.base import Method
 from adbic_trainers.methods.distillation import softened_loss
 

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from adbic_models.memory import Memory
 from adbic_models.readout import Readout
 from adbic_runtime.files import Array
-from adbic_trainers.engine.data import Images
+from adbic_trainers.dataset import Images
 from adbic_trainers.methods import plugins
 from adbic_trainers.methods.description import Plugin
 from adbic_trainers.methods.state import State

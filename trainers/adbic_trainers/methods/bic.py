@@ -9,7 +9,7 @@ from adbic_models.corrections.fitting import fit_on_memory
 from adbic_models.corrections.objectives import identity_row
 from adbic_models.readout import Readout
 from adbic_runtime.files import Array
-from adbic_trainers.engine.data import Images
+from adbic_trainers.dataset import Images
 from adbic_trainers.methods.base import Method
 from adbic_trainers.methods.distillation import softened_loss
 

@@ -1,7 +1,7 @@
 """adbic's own methods and plug-ins. Each is declared here alone; its file holds only its maths."""
 
-from adbic_trainers.engine.recipes import FIRST, Schedule
 from adbic_trainers.methods.description import Description, Plugin
+from adbic_trainers.training.recipes import FIRST, Schedule
 
 # In the order that they act. A method's name carries them: ft+init+l2+mc.
 PLUGINS = {

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pkgutil import resolve_name
 from typing import Any, Literal
 
-from adbic_models.learning.statistics import TEMPERATURE
-from adbic_runtime.bias import Bias
-from adbic_trainers.engine.recipes import Schedules
+from adbic_models.heads.statistics import TEMPERATURE
+from adbic_runtime.bias import BiasStatus
+from adbic_trainers.training.recipes import Schedules
 
 MemoryRule = Literal["no", "optional", "needed"]
 
@@ -34,7 +34,7 @@ class Description:
     memory_holds: str = "training images"
     head: Literal["linear", "cosine"] = "linear"
     anchors: str | None = None  # the kind of fixed features beside the backbone's
-    bias: Bias = "uncorrected"  # of its own last layer
+    bias: BiasStatus = "uncorrected"  # of its own last layer
     trains_first: bool = True  # whether state 1 runs the training loop
     trains_later: bool = True
     moves_features: bool = True  # whether later training reaches the backbone

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from adbic_models.learning.pooling import measure
+from adbic_models.heads.statistics import measure
 from adbic_runtime.files import Array
 from adbic_trainers.methods.base import Method
 

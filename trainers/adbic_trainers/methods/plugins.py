@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from adbic_models.corrections.fitting import fit_on_memory
-from adbic_models.learning.pooling import measure
+from adbic_models.heads.statistics import measure
 from adbic_models.readout import Readout, unit_length
 from adbic_trainers.methods.state import State
 

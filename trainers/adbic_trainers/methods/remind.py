@@ -15,10 +15,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from adbic_models.backbones.architectures import split
 from adbic_models.memory import Memory
-from adbic_models.nn.backbones import split
 from adbic_runtime.files import Array
-from adbic_trainers.engine.data import Images
+from adbic_trainers.dataset import Images
 from adbic_trainers.methods.base import Method
 from adbic_trainers.methods.quantiser import Quantiser
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from adbic_models.learning.statistics import Statistics
-from adbic_models.memory import Memory, select
-from adbic_models.nn.network import Network
+from adbic_models.backbones.network import Network
+from adbic_models.heads.statistics import Statistics
+from adbic_models.memory import Memory, choose_exemplars
 from adbic_runtime.files import Array
-from adbic_trainers.engine.data import Images
+from adbic_trainers.dataset import Images
 
 
 @dataclass
@@ -47,7 +47,7 @@ class State:
     ) -> Memory:
         """Classes share `capacity` items evenly. `pack` turns pixels into items."""
         each = capacity // sum(self.group_sizes)
-        chosen = select(features, images.labels, each, self.selection, self.rng)
+        chosen = choose_exemplars(features, images.labels, each, self.selection, self.rng)
         items, labels = pack(images.pixels(chosen)), images.labels[chosen]
         if self.memory:
             old = self.memory.trimmed(each)

@@ -1,0 +1,1 @@
+"""The pages that people look at: the contact sheet and the report."""

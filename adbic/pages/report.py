@@ -1,0 +1,120 @@
+"""Putting the report together: a comparison, then the charts of each run."""
+
+import io
+from collections.abc import Iterator, Sequence
+from typing import IO, Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from adbic.pages.rendering import data_uri, render
+from adbic_models.corrections.fitting import fit_table
+from adbic_runtime.scoring.metrics import group_of
+from adbic_runtime.table import Table
+from adbic_runtime.terminal import progress
+from adbic_trainers.research import charts, measures
+from adbic_trainers.research.evaluation import compared
+from adbic_trainers.research.references import OBJECTIVE
+from adbic_trainers.research.subject import Subject
+
+WORST_CLASSES = 10
+# Title, caption, chart, and whether a scores file is enough.
+CHARTS = [
+    (
+        "Accuracy by state and group",
+        "Bias shows as a dark diagonal.",
+        charts.accuracy_by_group,
+        True,
+    ),
+    ("Mean scores", "Of old and new classes, over all images.", charts.mean_scores, True),
+    ("Confusion between groups", "At the last state.", charts.group_confusion, True),
+    (
+        "Maximum task accuracy",
+        "With later groups' outputs cut off (thesis Eq. 5.7): what is left without their bias.",
+        charts.maximum_task_accuracy,
+        True,
+    ),
+    (
+        "Feature drift",
+        "How far class means have moved (thesis Eq. 5.6). No correction changes it.",
+        charts.feature_drift,
+        False,
+    ),
+    ("Weight norms", "Of the last layer, at the last state.", charts.weight_norms, False),
+    (
+        "t-SNE of the features",
+        "A sample at the last state. Crosses are mistakes.",
+        charts.embedding,
+        False,
+    ),
+    (
+        "Reliability",
+        "At the last state. A dot's size is its share of images.",
+        charts.reliability,
+        True,
+    ),
+]
+
+
+def write_report(
+    stream: IO[str], runs: Sequence[Subject], joints: Sequence[Subject], references: Sequence[Table]
+) -> None:
+    sections = [
+        {"charts": list(_charts(run, references)), "worst": _worst_classes(run)}
+        for run in progress(runs, desc="drawing", unit=" runs")
+    ]
+    render(
+        stream,
+        "report.html",
+        summaries=list(map(_summary, [*runs, *joints])),
+        comparison=_picture(charts.accuracy_by_state(runs, joints)),
+        sections=sections,
+    )
+
+
+def _picture(figure: Figure) -> str:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=120)
+    return data_uri(buffer.getvalue(), "png")
+
+
+def _summary(run: Subject) -> dict[str, Any]:
+    report = compared(run.raw, run.corrected)
+    places = [
+        (report, "mean_accuracy"),
+        (report["states"][-1], "accuracy"),
+        (report, "mean_top5_accuracy"),
+        (report, "mean_calibration_error"),
+    ]
+    figures = [(place[f"raw_{key}"], place[key]) for place, key in places]
+    return {"run": run, "figures": figures}
+
+
+def _charts(run: Subject, references: Sequence[Table]) -> Iterator[tuple[str, str, str]]:
+    for title, caption, chart, from_scores in CHARTS:
+        if from_scores or run.is_run:
+            yield title, caption, _picture(chart(run))
+    if run.table:
+        caption = "The table that is applied. Any bands span its references."
+        yield "Alpha and beta", caption, _picture(charts.alpha_and_beta(run.table, references))
+    elif run.raw.states > 1:
+        caption = "Fitted on these held-out scores, to show the bias. No figure above uses it."
+        fitted = fit_table(run.raw, objective=OBJECTIVE)
+        yield "Alpha and beta", caption, _picture(charts.alpha_and_beta(fitted, []))
+
+
+def _worst_classes(run: Subject) -> list[tuple[object, ...]]:
+    """At the last state: name, group, accuracy raw and corrected, and the commonest mistake."""
+    labels, names = run.raw.labels[-1], run.class_names
+    raw, corrected = (
+        measures.class_accuracy(each.scores[-1], labels) for each in run.both.values()
+    )
+    answers, groups = run.corrected.scores[-1].argmax(1), group_of(run.raw.group_sizes)
+    rows: list[tuple[object, ...]] = []
+    for label in np.argsort(corrected, kind="stable")[:WORST_CLASSES]:
+        if corrected[label] < 100:
+            mistake = np.bincount(answers[(labels == label) & (answers != label)]).argmax()
+            rows.append(
+                (names[label], groups[label] + 1, raw[label], corrected[label], names[mistake])
+            )
+    return rows

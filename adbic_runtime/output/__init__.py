@@ -1,1 +1,0 @@
-"""What people read: rows, pages and terminal text."""

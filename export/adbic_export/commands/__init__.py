@@ -1,1 +1,0 @@
-"""The export layer's commands."""

@@ -1,0 +1,1 @@
+"""Backbones, from pixels to features. All but `base` and `presets` need torch."""

@@ -1,0 +1,1 @@
+"""Heads: class statistics, and the last layer that follows from them, in numpy alone."""

@@ -1,0 +1,63 @@
+"""The in-distribution score: how like its answer an image is, from the class statistics alone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from adbic_models.heads.statistics import Statistics
+from adbic_models.readout import Readout
+from adbic_runtime.files import Array
+
+# Two unrelated images lie at least this far apart, squared, however alike the learned ones are.
+LEAST_UNRELATED = 0.9
+# Where each sigmoid is at one half, and its width. They were chosen on validation photos.
+FAR, FAR_WIDTH = 0.45, 0.07
+FAINT, FAINT_WIDTH = 0.1, 0.12
+
+
+@dataclass(frozen=True)
+class InDistribution:
+    """For features x of unit length, and the class k of the answer:
+
+    distance = (|x - mean_k|^2 - usual_k) / span_k       0 for its own images, 1 for unrelated
+    strength = discriminant_k(x) / depth_k + 1/2         0 amid all classes, 1 at its mean
+    score    = sigmoid((FAR - distance) / width) * sigmoid((strength - FAINT) / width)
+
+    The first factor catches what is nothing like the classes, and the second a class of their kind.
+    """
+
+    means: Array  # classes x features, in half precision, as a model stores them
+    usual: Array  # classes
+    span: Array  # classes
+    discriminant: Readout
+    depth: Array  # classes
+
+    @classmethod
+    def of(
+        cls, statistics: Statistics, discriminant: Readout, temperature: float
+    ) -> "InDistribution":
+        """On as many leading features as `discriminant` reads."""
+        width, counts = discriminant.weight.shape[1], statistics.counts
+        means, scatter = statistics.means[:, :width], statistics.covariance.diagonal()[:width].sum()
+        between, freedom = means.var(0).sum(), statistics.images - len(counts)
+        # With one image a class there is no spread to measure, so the means' own stands in.
+        within = scatter * statistics.images / freedom if counts.max() > 1 else between
+        length = scatter + np.average(np.square(means).sum(1), weights=counts)  # squared
+        unrelated = max(2 * (within + between), LEAST_UNRELATED * length)
+        usual = within * (1 + 1 / counts)
+        span = np.maximum(unrelated - usual, unrelated / 4)
+        depth = np.square(statistics.solved.centres[:, :width]).sum(1) / temperature
+        return cls(means.astype("f2"), usual, span, discriminant, np.maximum(depth, 1e-6))
+
+    def distance(self, unit: Array, best: Array) -> Array:
+        distances = np.square(unit - self.means[best]).sum(1)
+        result: Array = (distances - self.usual[best]) / self.span[best]
+        return result
+
+    def __call__(self, unit: Array, best: Array) -> Array:
+        """Between 0 and 1 for each image, where `best` holds the answers."""
+        scores = (unit * self.discriminant.weight[best]).sum(1) + self.discriminant.bias[best]
+        near = (FAR - self.distance(unit, best)) / FAR_WIDTH
+        strong = (scores / self.depth[best] + 0.5 - FAINT) / FAINT_WIDTH
+        result: Array = np.exp(-np.logaddexp(0, -near) - np.logaddexp(0, -strong)).astype("f4")
+        return result

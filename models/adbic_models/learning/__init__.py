@@ -1,1 +1,0 @@
-"""Learning on fixed features, in numpy alone."""

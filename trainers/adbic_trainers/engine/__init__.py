@@ -1,1 +1,0 @@
-"""Training a network for one state."""

@@ -1,1 +1,0 @@
-"""The HTML report: what a correction did to one or more runs."""
