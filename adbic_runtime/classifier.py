@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from adbic_runtime.arguments import checks_types
 from adbic_runtime.errors import AdbicError, ImageError, StrPath, blame
 from adbic_runtime.files import Array
 from adbic_runtime.imaging.folders import find_images
-from adbic_runtime.imaging.reader import ImageSource, detached, path_of, read_image
-from adbic_runtime.prediction import UNKNOWN, Prediction
+from adbic_runtime.imaging.reader import ImageSource, detached, is_one_image, path_of, read_image
+from adbic_runtime.prediction import Prediction
 from adbic_runtime.scoring.metrics import softmax
 from adbic_runtime.serving.loaded import Loaded
 from adbic_runtime.serving.model_info import FEATURES, INPUT, PROBABILITIES, SCORES, ModelInfo
@@ -135,10 +134,7 @@ class Classifier:
 
         An unreadable image gets a prediction with `error` set.
         """
-        one_array = (
-            isinstance(images, np.ndarray) and images.dtype.kind in "fiub" and images.ndim < 4
-        )
-        if one_array or isinstance(images, bytes | Image.Image):
+        if is_one_image(images):
             raise AdbicError("predict_many takes several images; use predict for one")
         sources = _settled([images] if isinstance(images, str | os.PathLike) else images)
         batch = max(LEAST_BATCH, CPU_BATCH_PIXELS // self.info.preprocessing.size**2)
@@ -172,17 +168,8 @@ class Classifier:
             scores = scores * affine[0] + affine[1]
             probabilities = softmax(scores) * probabilities.sum(1, keepdims=True)
         rows = zip(paths, scores, probabilities, strict=True)
-        return [self._prediction(version.model.info.class_names, *row) for row in rows]
-
-    def _prediction(
-        self, names: list[str], path: str | None, scores: Array, probabilities: Array
-    ) -> Prediction:
-        best = scores.argmax()
-        confidence = probabilities.item(best)
-        label, rejected = (
-            (UNKNOWN, names[best]) if confidence < self.min_confidence else (names[best], None)
-        )
-        return Prediction(path, label, confidence, scores, probabilities, names, rejected=rejected)
+        names = version.model.info.class_names
+        return [Prediction.of(*row, names, self.min_confidence) for row in rows]
 
 
 def _batch_of_one(image: ImageSource, model: Loaded) -> Array:

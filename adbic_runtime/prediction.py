@@ -27,6 +27,14 @@ class Prediction:
     error: str | None = None
     rejected: str | None = None
 
+    @classmethod
+    def of(
+        cls, path: str | None, scores: Array, shares: Array, names: Sequence[str], least: float = 0
+    ) -> "Prediction":
+        confidence = shares.item(best := int(scores.argmax()))
+        label, rejected = (UNKNOWN, names[best]) if confidence < least else (names[best], None)
+        return cls(path, label, confidence, scores, shares, names, rejected=rejected)
+
     def top(self, k: int) -> list[tuple[str, float]]:
         """The k likeliest classes with their confidence, best first."""
         if self.scores is None or self.probabilities is None:

@@ -10,13 +10,14 @@ from pathlib import Path
 
 import click
 import numpy as np
-from adbic_trainers.dataset import read
 
 from adbic.cli.terminal import columns
 from adbic_export.storage import load
 from adbic_models.readout import unit_length
 from adbic_runtime import Classifier
 from adbic_runtime.imaging.folders import class_folders
+from adbic_trainers.dataset import read
+from adbic_trainers.settings import Settings
 
 TIMED_IMAGES, ROUNDS = 480, 5
 
@@ -33,7 +34,7 @@ def parts(checkpoint: Path, test_images: Path) -> None:
     """Top-1 of the discriminant on each part of the checkpoint's statistics."""
     model = load(checkpoint)
     files, whole = class_folders(test_images), model.head.statistics
-    with read(files, model.class_names, model.backbone) as test:
+    with read({name: files[name] for name in model.class_names}, model, Settings()) as test:
         unit = unit_length(model.backbone.extract(test.pixels, len(test)))
     fine, fixed = (
         len(model.backbone.network.anchors.fine.triangles),
@@ -49,9 +50,7 @@ def parts(checkpoint: Path, test_images: Path) -> None:
     }.items():
         cut = replace(whole, means=whole.means[:, part], covariance=whole.covariance[part, part])
         scores = replace(cut.discriminant(), normalize=False)(unit[:, part])
-        rows.append(
-            (name, len(cut.covariance), 100 * np.mean(scores.argmax(1) == test.labels))
-        )
+        rows.append((name, len(cut.covariance), 100 * np.mean(scores.argmax(1) == test.labels)))
     print(columns(rows))
 
 

@@ -13,18 +13,17 @@ from pathlib import Path
 
 import click
 import numpy as np
-from adbic_export.backbone import OnnxBackbone
-from adbic_export.storage import save
-from adbic_trainers import pipeline
-from adbic_trainers.dataset import FACTS
-from adbic_trainers.distributed import Extracted
-from adbic_trainers.settings import Settings
 
 from adbic.cli.terminal import columns
+from adbic_export.backbone import OnnxBackbone
+from adbic_export.storage import save
 from adbic_models.ledger import fingerprint
 from adbic_runtime.imaging.folders import class_folders
 from adbic_runtime.updates import diff_models
-from adbic_trainers import Learner
+from adbic_trainers import Learner, pipeline
+from adbic_trainers.dataset import FACTS
+from adbic_trainers.distributed import Extracted
+from adbic_trainers.settings import Settings
 
 FIRST, STEP, WRONG_SHARE = 20, 10, 0.05
 ADBIC = [sys.executable, "-c", "from adbic.cli.main import main; main()"]

@@ -18,7 +18,7 @@ from adbic.cli.terminal import columns
 from adbic_export.exporter import export_model
 from adbic_models.corrections.choice import choose_correction
 from adbic_models.heads.statistics import measure
-from adbic_models.imported.imagenet import imagenet_model
+from adbic_models.imported.importing import imagenet_model
 from adbic_models.readout import Readout, unit_length
 from adbic_runtime.imaging.folders import class_folders
 from adbic_runtime.imaging.preprocessing import Preprocessing

@@ -22,21 +22,23 @@ from adbic_runtime.imaging.reader import read_image
 SIZES = (1, 2, 3, 4, 5, 10)
 
 
-def redrawn(checkpoint: Model, means: torch.Tensor, steps: int) -> np.ndarray:
-    network, size = (
-        checkpoint.backbone.network.requires_grad_(False),
-        checkpoint.backbone.preprocessing.size,
-    )
-    drawing = (0.05 * torch.randn(len(means), size, size, 3)).requires_grad_()
-    optimiser = torch.optim.Adam([drawing], 0.1)
+def redrawn(model: Model, means: torch.Tensor, steps: int) -> np.ndarray:
+    """The drawing is a sum of coarse and fine layers, and is jittered, so that it forms shapes."""
+    network, size = model.backbone.network.requires_grad_(False), model.backbone.preprocessing.size
+    sides = [size >> shift for shift in range(6) if size >> shift >= 4]
+    layers = [(0.02 * torch.randn(len(means), 3, n, n)).requires_grad_() for n in sides]
+    rates = [{"params": [each], "lr": 0.05 * (8 / each.shape[-1]) ** 0.5} for each in layers]
+    optimiser, reach = torch.optim.Adam(rates), size // 64
     for _ in range(steps):
-        image = drawing.sigmoid()
+        image = sum(F.interpolate(each, size, mode="bilinear") for each in layers).sigmoid()
+        image = image.permute(0, 2, 3, 1)
         roughness = sum(image.diff(dim=axis).abs().mean((1, 2, 3)) for axis in (1, 2))
-        loss = 1 - F.cosine_similarity(network(255 * image), means) + 0.2 * roughness
+        moved = image.roll(torch.randint(-reach, reach + 1, (2,)).tolist(), (1, 2))
+        loss = 1 - F.cosine_similarity(network(255 * moved), means) + 0.2 * roughness
         optimiser.zero_grad()
         loss.sum().backward()
         optimiser.step()
-    return (255 * drawing.detach().sigmoid()).byte().numpy()
+    return (255 * image.detach()).byte().numpy()
 
 
 def likeness(drawing: np.ndarray, images: np.ndarray) -> float:

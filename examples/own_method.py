@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from adbic_trainers import Method, register_method
+from adbic import Method, register_method
 
 
 @register_method("steady", paper="an example")

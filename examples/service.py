@@ -17,11 +17,11 @@ from contextlib import asynccontextmanager
 from fastapi import FastAPI, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 
-from adbic_runtime import AdbicError, Classifier, ImageError
+from adbic import AdbicError, Classifier, ImageError
 from adbic_runtime.files import locked
 
 MOST_BYTES = 50_000_000
-MOST_LESSON_BYTES = 500_000_000
+MOST_STEP_BYTES = 500_000_000
 TOKEN = os.environ.get("TEACH_TOKEN")
 
 model = Classifier(os.environ["MODEL"])  # One serves every thread.
@@ -66,8 +66,8 @@ async def teach(request: Request) -> dict[str, object]:
     given = request.headers.get("authorization", "").encode()
     if not (TOKEN and secrets.compare_digest(given, f"Bearer {TOKEN}".encode())):
         raise HTTPException(403, "teaching needs the service's TEACH_TOKEN")
-    if float(request.headers.get("content-length", "inf")) > MOST_LESSON_BYTES:
-        raise HTTPException(413, f"a lesson states its length, up to {MOST_LESSON_BYTES} bytes")
+    if float(request.headers.get("content-length", "inf")) > MOST_STEP_BYTES:
+        raise HTTPException(413, f"a step states its length, up to {MOST_STEP_BYTES} bytes")
     async with request.form() as form:
         label, files = form.get("label"), form.getlist("photos")
         # The library would take text for a path on this machine.
@@ -81,9 +81,9 @@ async def teach(request: Request) -> dict[str, object]:
 
 
 def learn(label: str, photos: list[bytes]) -> dict[str, object]:
-    from adbic_trainers import Learner
+    from adbic import Learner
 
-    with locked(model.path):  # Lessons take turns, so that none is lost.
+    with locked(model.path):  # Steps take turns, so that none is lost.
         review = Learner.load(model.path).learn({label: photos}, out=model.path)
     model.reload()
     return {"classes": model.class_names, "doubts": review.doubts, "errors": review.errors}

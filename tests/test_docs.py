@@ -12,12 +12,21 @@ from PIL import Image
 from torch import nn
 
 from adbic.cli import main
-from adbic_models.backbones.architectures import build_backbone
+from adbic_models.backbones import depths
+from adbic_models.backbones.architectures import build_backbone, timm_model
+from adbic_runtime import Classifier
 from adbic_trainers.settings import Settings
 from adbic_trainers.training.recipes import Schedule
 from support import NEW, OLD, ROOT, adbic, write_classes
 
 PAGES = sorted((ROOT / "docs").glob("*.md"))
+# With a model that each writes.
+PHOTO_PAGES = {
+    "photos.md": "m.onnx",
+    "learnable.md": "box.onnx",
+    "python.md": "mine.onnx",
+    "undoing.md": "box.onnx",
+}
 # A later option overrides an earlier one, so the page's own are still parsed.
 SMALLER = {
     "train": "--ray ''",
@@ -66,6 +75,19 @@ def stand_ins(work, dataset, tmp_path_factory):
     return folder
 
 
+def use_photos(monkeypatch):
+    """The default for photos then runs, with two tiny networks in place of its own."""
+    for folder in ("photos", "more-photos", "south-photos"):
+        for path in Path(folder).glob("*/*.png"):
+            Image.open(path).resize((160, 128)).save(path)
+    small, large = "test_resnet.r160_in1k", "test_vit.r160_in1k"
+    tiny = [depths.Member(small, 64, answers_first=True), depths.Member(large, 32)]
+    monkeypatch.setitem(depths._MEMBERS, "balanced", tiny)
+    monkeypatch.setattr(
+        depths, "timm_model", lambda name, _, *a, **k: timm_model(name, False, *a, **k)
+    )
+
+
 def run_line(words):
     if words[0] == "python":  # A benchmark takes minutes, so its arguments are only parsed.
         main = runpy.run_path(str(ROOT / words[1]))["main"]
@@ -85,12 +107,17 @@ def test_a_pages_commands_run_in_order(manual, stand_ins, tmp_path, monkeypatch)
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     if manual.name in ("photos.md", "models.md"):  # They start from nothing.
         Path("m.pt").unlink()
+        Path("m.onnx").unlink()
+    if manual.name in PHOTO_PAGES:
+        use_photos(monkeypatch)
     for language, block in re.findall(r"```(sh|python)\n(.*?)```", manual.read_text(), re.DOTALL):
         if language == "python":
             exec(block, {})
             continue
         for line in block.replace("\\\n", " ").splitlines():
             run_line(shlex.split(line, comments=True))
+    if manual.name in PHOTO_PAGES:
+        assert Classifier(PHOTO_PAGES[manual.name]).info.backbone == "balanced"
 
 
 def test_every_link_leads_somewhere_and_every_command_is_documented():

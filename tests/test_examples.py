@@ -35,10 +35,10 @@ def case(demo, tmp_path_factory):
 
 
 def assert_matches(answers, predictions):
-    for (label, confidence), each in zip(answers, predictions, strict=True):
-        tolerance = 0.1 if "wide" in each.path else 2e-4  # Others resize in their own ways.
-        assert label in [name for name, p in each.top(3) if p >= each.confidence - tolerance]
-        assert float(confidence) == pytest.approx(each.confidence, abs=tolerance)
+    assert [label for label, _ in answers] == [each.label for each in predictions]
+    for (_, confidence), each in zip(answers, predictions, strict=True):
+        resized = "wide" in each.path
+        assert float(confidence) == pytest.approx(each.confidence, abs=0.1 if resized else 2e-4)
 
 
 def test_the_service(case, monkeypatch):

@@ -36,16 +36,12 @@ def correct(model: Path, images: tuple[str, ...], out: Path, as_json: bool, **op
 
 def _text(findings: "Findings") -> str:
     before, after = findings.before, findings.after
+    by_group = enumerate(zip(findings.group_sizes, before.shares, after.shares, strict=True), 1)
     rows = [
         ("group", "classes", "% of answers", "corrected"),
-        *(
-            (group, *row)
-            for group, row in enumerate(
-                zip(findings.group_sizes, before.shares, after.shares, strict=True), 1
-            )
-        ),
-        ("mean confidence", "", before.confidence, after.confidence),
+        *((at, *row) for at, row in by_group),
     ]
+    rows.append(("mean confidence", "", before.confidence, after.confidence))
     verdict = "corrected from" if findings.corrected else "left as it is, after"
     table = columns(rows if findings.corrected else [row[:-1] for row in rows])
     return f"{table}\n{verdict} {findings.images} images: {findings.reason}"

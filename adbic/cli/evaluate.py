@@ -18,8 +18,7 @@ from adbic_runtime.classifier import Classifier
 from adbic_runtime.errors import AdbicError
 from adbic_runtime.scoring.evaluation import evaluate_model
 from adbic_runtime.table import Table
-from adbic_trainers.research.evaluation import evaluate_scores
-from adbic_trainers.research.pools import Pool
+from adbic_trainers.research.evaluation import Pool, evaluate_scores
 
 MISTAKES_SHOWN = 10
 
@@ -45,28 +44,22 @@ MISTAKES_SHOWN = 10
 @json_option
 @threads_option
 def evaluate(
-    source: Path,
-    images: tuple[Path, ...],
-    params: str | None,
-    unlabelled: Path | None,
-    min_confidence: float,
-    unrelated: tuple[Path, ...],
-    as_json: bool,
-    threads: int | None,
+    source: Path, images: tuple[Path, ...], unlabelled: Path | None, as_json: bool, **options: Any
 ) -> None:
     """Measure accuracy: of scores or a run, or of a model on IMAGES: folders or CSV files."""
+    unrelated, min_confidence = options.pop("unrelated"), options["min_confidence"]
     if not images:
         if source.suffix == ".onnx":
             raise AdbicError(f"{source}: a model needs images: adbic eval {source} IMAGES")
         if min_confidence or unrelated:
             raise AdbicError(f"{source}: --min-confidence and --foreign need a model and images")
         pool = Pool.load(unlabelled) if unlabelled else None
-        report = evaluate_scores(source, Table.given(params), pool)
+        report = evaluate_scores(source, Table.given(options["params"]), pool)
         click.echo(json.dumps(report) if as_json else _scores_text(report))
         return
     if unlabelled:
         raise AdbicError(f"{source}: --unlabelled is for scores; for a model, run adbic correct")
-    model = Classifier(source, params, threads=threads, min_confidence=min_confidence)
+    model = Classifier(source, **options)
     report = evaluate_model(model, images, unrelated)
     click.echo(json.dumps(report) if as_json else _model_text(report))
     if (min_confidence or unrelated) and not as_json:

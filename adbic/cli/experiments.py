@@ -20,7 +20,6 @@ from adbic.cli.training_options import (
 from adbic_models.corrections.choice import default_remedy
 from adbic_runtime.errors import AdbicError, blame
 from adbic_runtime.files import atomic_write
-from adbic_runtime.imaging.lists import read_class_set
 from adbic_trainers.methods.catalogue import BUILT_IN, PLUGINS
 from adbic_trainers.methods.registry import METHODS, method_named
 from adbic_trainers.research.plans import (
@@ -29,10 +28,11 @@ from adbic_trainers.research.plans import (
     Plan,
     even_sizes,
     grouped,
+    reference_pool,
     shuffled,
 )
-from adbic_trainers.research.references import reference_pool
 from adbic_trainers.research.survey import survey_plans, survey_results
+from adbic_trainers.research.thesis import Grid
 from adbic_trainers.settings import Settings
 
 STACKS = "ft+init+l2", "ft+init+l2+mc", "ft+th", "ft+nem", "ft+adbic", "ft+bal", "lwf+siw"
@@ -61,29 +61,30 @@ HEADER = (
 @selection_option
 @jobs_option
 @training_options
-def survey(
-    dataset: Path,
-    states: int,
-    out: Path,
-    methods: list[str],
-    memories: list[int] | None,
-    jobs: int,
-    **options: Any,
-) -> None:
+def survey(dataset: Path, states: int, out: Path, jobs: int, **options: Any) -> None:
     """Compare methods on DATASET: accuracy, G_IL, training time, size and speed."""
+    methods, memories = options.pop("methods"), options.pop("memories")
     source = click.get_current_context().get_parameter_source("methods")
     if source == click.core.ParameterSource.DEFAULT and not any(memories or []):
         methods = [each for each in methods if method_named(each).memory != "needed"]
     data = Dataset.load(dataset)
     plans = survey_plans(data, states, methods, memories or [0], options, out)
 
-    from adbic_trainers.research.runs import run_all
-
-    run_all(plans, jobs, logging_to_terminal)
+    run_plans(plans, jobs)
     joint, rows = survey_results(plans)
-    with atomic_write(out / "results.json", "w", encoding="utf-8") as stream:
-        json.dump({"states": states, "joint": joint, "rows": rows}, stream, indent=1)
+    _write_results(out, {"states": states, "joint": joint, "rows": rows})
     click.echo(columns([HEADER, *map(_cells, rows)]))
+
+
+def run_plans(plans: list[Plan], jobs: int = 1, address: str | None = None) -> None:
+    from adbic_trainers.research.runs import run_all  # It needs torch.
+
+    run_all(plans, jobs, logging_to_terminal, address)
+
+
+def _write_results(out: Path, results: dict[str, Any]) -> None:
+    with atomic_write(out / "results.json", "w", encoding="utf-8") as stream:
+        json.dump(results, stream, indent=1)
     say(f"wrote {out / 'results.json'}")
 
 
@@ -118,28 +119,17 @@ def _cells(row: dict[str, Any]) -> tuple[object, ...]:
 )
 @method_options
 @training_options
-def run(
-    dataset: Path,
-    states: int | None,
-    first: int | None,
-    groups: list[int] | None,
-    out: Path,
-    order_seed: int,
-    train_share: float,
-    reuse: Path | None,
-    **options: Any,
-) -> None:
+def run(dataset: Path, out: Path, reuse: Path | None, **options: Any) -> None:
     """Split DATASET, with train/ and test/ or val/, into states and learn them in turn."""
+    states, first, groups = map(options.pop, ("states", "first", "groups"))
     if bool(states) == bool(groups) or (groups and first):
         raise AdbicError("give either --states, with --first if you like, or --groups")
-    data = Dataset.load(dataset).thinned(train_share)
-    names = shuffled(list(data.train), order_seed)
+    data = Dataset.load(dataset).thinned(options.pop("train_share"))
+    names = shuffled(list(data.train), options.pop("order_seed"))
     with blame(dataset):
         classes = grouped(names, groups or even_sizes(len(names), states or 1, first))
 
-    from adbic_trainers.research.runs import run_plan
-
-    run_plan(Plan(data, classes, Settings.first(options), out, reuse))
+    run_plans([Plan(data, classes, Settings.first(options), out, reuse)])
     say(f"done; see the results with: adbic eval {out}")
 
 
@@ -147,53 +137,23 @@ def run(
 @click.argument("dataset", type=PATH)
 @click.argument("reference_images", type=PATH)
 @click.option("--out", type=PATH, required=True, help="For the runs and results.json. It resumes.")
-@click.option(
-    "--methods",
-    type=Several(METHOD),
-    default="lwf,lucir,ftplus,siw",
-    show_default=True,
-)
+@click.option("--methods", type=Several(METHOD), default="lwf,lucir,ftplus,siw", show_default=True)
 @click.option("--states", type=Several(click.IntRange(2)), default="5,10,20", show_default=True)
 @click.option("--references", type=POSITIVE, default=10, show_default=True)
 @click.option("--half/--no-half", default=True, help="Also learn half the target. Default: yes.")
 @click.option("--joint/--no-joint", default=True, help="Also learn the upper bound. Default: yes.")
 @reference_options
 @training_options
-def thesis(
-    dataset: Path,
-    reference_images: Path,
-    out: Path,
-    methods: list[str],
-    states: list[int],
-    references: int,
-    half: bool,
-    joint: bool,
-    exclude: Path | None,
-    name: str | None,
-    jobs: int,
-    objective: str,
-    shrinkage: float,
-    **options: Any,
-) -> None:
+def thesis(dataset: Path, reference_images: Path, out: Path, jobs: int, **options: Any) -> None:
     """Repeat the thesis's experiments on DATASET, with references from REFERENCE_IMAGES."""
-    from adbic_trainers.research.grid import Grid
-    from adbic_trainers.research.runs import run_all
-
-    data = Dataset.load(dataset)
-    grid = Grid(
-        targets={"target": data} | ({"half": data.thinned(0.5)} if half else {}),
-        pool=reference_pool(reference_images, read_class_set(exclude) if exclude else [], name),
-        methods=list(dict.fromkeys(methods)),
-        states=list(dict.fromkeys(states)),
-        references=references,
-        options=options,
-        joint=joint,
-        out=out,
-    )
-    run_all(grid.plans(), jobs, logging_to_terminal)
-    results = grid.results(objective, shrinkage)
-    with atomic_write(out / "results.json", "w", encoding="utf-8") as stream:
-        json.dump(results, stream, indent=1)
+    data, take = Dataset.load(dataset), options.pop
+    targets = {"target": data} | ({"half": data.thinned(0.5)} if take("half") else {})
+    pool = reference_pool(reference_images, take("exclude"), take("name"))
+    methods, states = (list(dict.fromkeys(take(key))) for key in ("methods", "states"))
+    fitting = take("objective"), take("shrinkage")
+    grid = Grid(targets, pool, methods, states, take("references"), take("joint"), options, out)
+    run_plans(grid.plans(), jobs)
+    _write_results(out, results := grid.results(*fitting))
     cells, keys = results["cells"], ("target", "method", "states", "references")
     rows = [
         (*(cell[key] for key in keys), *(each["top1"] for each in cell["corrections"].values()))
@@ -202,7 +162,6 @@ def thesis(
     click.echo(columns([(*keys, *cells[0]["corrections"]), *rows]))
     for target, accuracy in results["joint"].items():
         click.echo(f"joint, {target}: {accuracy:.2f}")
-    say(f"wrote {out / 'results.json'}")
 
 
 METHOD_COLUMNS = "method", "memory", "stores", "auto", "paper"

@@ -1,15 +1,18 @@
-"""adbic export, which is also adbic-export"""
+"""adbic export, which is also adbic-export, and adbic diff and update"""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 from adbic.cli import running
 from adbic.cli.options import PATH, overwrite_option, params_option
+from adbic.cli.terminal import say
 from adbic_runtime.errors import AdbicError
 from adbic_runtime.files import check_writable
 from adbic_runtime.kinds import Kind
 from adbic_runtime.table import Table
+from adbic_runtime.updates import diff_models, update_model
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
@@ -30,24 +33,20 @@ from adbic_runtime.table import Table
 @overwrite_option
 def export(
     model: Path | None,
-    backbone: str | None,
-    weights: str | None,
-    params: str | None,
     out: Path | None,
-    correction: str,
+    params: str | None,
     save_table: Path | None,
-    int8: Path | None,
-    learnable: bool,
-    overwrite: bool,
+    **options: Any,
 ) -> None:
     """Write one ONNX file, with the correction folded in."""
+    backbone, weights = options.pop("backbone"), options.pop("weights")
     if bool(model) == bool(backbone) or (model and weights):
         raise AdbicError("give either --model, or --backbone with or without --weights")
-    if save_table and correction != "table":
+    if save_table and options["correction"] != "table":
         raise AdbicError("--save-table needs --correction table")
     stem = model.with_suffix("") if model else backbone
-    out = out or Path(f"{stem}{'.int8' * bool(int8)}.onnx")
-    check_writable(out, model, params, kind=Kind.LEARNABLE if learnable else Kind.MODEL)
+    out = out or Path(f"{stem}{'.int8' * bool(options['int8'])}.onnx")
+    check_writable(out, model, params, kind=Kind.LEARNABLE if options["learnable"] else Kind.MODEL)
     if save_table:
         check_writable(save_table, model, out, kind=Kind.TABLE)
     given_table = Table.given(params)
@@ -58,15 +57,33 @@ def export(
     if model:
         source = load(model)
     else:
-        from adbic_models.imported.imagenet import imagenet_model
+        from adbic_models.imported.importing import imagenet_model
 
         source = imagenet_model(str(backbone), weights)
-    chosen = export_model(
-        source, model or backbone, out, correction, given_table, int8, learnable, overwrite
-    )
+    chosen = export_model(source, model or backbone, out, given_table=given_table, **options)
     if chosen.table and save_table:
         chosen.table.save(save_table)
 
 
 def main() -> None:
     running.main(export)
+
+
+@click.command()
+@click.argument("old", type=PATH)
+@click.argument("new", type=PATH)
+@click.option("--out", type=PATH, required=True, help="The update to write, an .npz file.")
+def diff(old: Path, new: Path, out: Path) -> None:
+    """Write a small file that takes one version of a model to the next."""
+    share = diff_models(old, new, out)
+    say(f"wrote {out}: {out.stat().st_size / 1000:,.0f} KB, {share:.1%} of {new}")
+
+
+@click.command()
+@click.argument("old", type=PATH)
+@click.argument("update", type=PATH)
+@click.option("--out", type=PATH, required=True, help="The new model. It may be OLD itself.")
+def update(old: Path, update: Path, out: Path) -> None:
+    """Apply the file that diff wrote."""
+    update_model(old, update, out)
+    say(f"wrote {out}")

@@ -93,15 +93,9 @@ def forget(
 @click.option("--merge", type=(str, str), multiple=True, metavar="NAME INTO")
 @out_option
 @overwrite_option
-def edit(
-    source: Path,
-    rename: list[tuple[str, str]],
-    remove: list[str],
-    merge: list[tuple[str, str]],
-    out: Path,
-    overwrite: bool,
-) -> None:
+def edit(source: Path, out: Path, overwrite: bool, **edits: Any) -> None:
     """Remove, merge and rename classes, in that order, in a checkpoint or learnable model."""
+    rename, remove, merge = edits["rename"], edits["remove"], edits["merge"]
     if not (rename or remove or merge):
         raise AdbicError("give --rename, --remove or --merge")
     if len(dict(rename)) < len(rename):

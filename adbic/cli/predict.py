@@ -6,17 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import click
 
 from adbic.cli import rows
-from adbic.cli.options import (
-    PATH,
-    min_confidence_option,
-    params_option,
-    ray_option,
-    threads_option,
-)
+from adbic.cli.options import PATH, min_confidence_option, params_option, ray_option, threads_option
 from adbic.cli.terminal import say
 from adbic_runtime.classifier import Classifier
 from adbic_runtime.errors import AdbicError
@@ -42,30 +37,24 @@ from adbic_runtime.terminal import printable, progress
 def predict(
     model: Path,
     paths: tuple[str, ...],
-    params: str | None,
     top_k: int,
     out: Path | None,
-    min_confidence: float,
     sort: Path | None,
-    link: bool,
-    threads: int | None,
-    providers: tuple[str, ...],
-    ray: str | None,
+    **options: Any,
 ) -> None:
     """Classify image files, and the images under folders."""
+    link, ray = options.pop("link"), options.pop("ray")
     if out and out.suffix.lower() not in (".csv", ".jsonl", ".html"):
         raise AdbicError(f"{out}: --out must end in .csv, .jsonl or .html")
     if link and not sort:
         raise AdbicError("--link needs --sort FOLDER")
-    for path in (
-        each for each in paths if sort and Path(each).resolve().is_relative_to(sort.resolve())
-    ):
-        raise AdbicError(f"{path}: lies in --sort {sort}; choose another folder")
+    for path in paths:
+        if sort and Path(path).resolve().is_relative_to(sort.resolve()):
+            raise AdbicError(f"{path}: lies in --sort {sort}; choose another folder")
     if out:
         check_writable(out, model, kind=Kind.TEXT)
-    classifier = Classifier(
-        model, params, threads=threads, providers=providers, min_confidence=min_confidence
-    )
+    classifier = Classifier(model, **options)
+    rejecting = classifier.min_confidence > 0
     images = _images(paths, sort)
     if (first := next(images, None)) is None:
         raise AdbicError(f"{', '.join(paths)}: no images found")
@@ -76,13 +65,13 @@ def predict(
     done = failed = 0
     with (
         _predictions(classifier, chain([first], images), ray) as predictions,
-        _writer(out, top_k, classifier.class_names, min_confidence > 0) as write,
+        _writer(out, top_k, classifier.class_names, rejecting) as write,
     ):
         if sys.stderr.isatty() and (out or not sys.stdout.isatty()):
             total = sum(1 for _ in _images(paths, sort))
             predictions = iter(progress(predictions, total=total, unit=" images"))
         for prediction in predictions:
-            write(rows.as_row(prediction, top_k, min_confidence > 0))
+            write(rows.as_row(prediction, top_k, rejecting))
             done += 1
             if sort:
                 from adbic.cli.sorting import sort_into

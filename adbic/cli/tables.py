@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
+from adbic.cli.experiments import run_plans
 from adbic.cli.options import PATH, POSITIVE, json_option, params_option, ray_option
-from adbic.cli.running import logging_to_terminal
 from adbic.cli.terminal import columns, say
 from adbic.cli.training_options import (
     fitting_options,
@@ -20,13 +20,12 @@ from adbic_models.corrections.fitting import average, fit_average, fit_table
 from adbic_models.corrections.scores import SCORES_FILE, Scores
 from adbic_runtime.errors import AdbicError
 from adbic_runtime.files import atomic_write, check_writable
-from adbic_runtime.imaging.lists import read_class_set
 from adbic_runtime.kinds import Kind
 from adbic_runtime.table import Table
 from adbic_runtime.terminal import progress
-from adbic_trainers.research.analysis import analyse
-from adbic_trainers.research.pools import Pool
-from adbic_trainers.research.references import OBJECTIVE, SHRINKAGE, reference_plans, reference_pool
+from adbic_trainers.research.evaluation import Pool
+from adbic_trainers.research.plans import OBJECTIVE, SHRINKAGE, reference_plans, reference_pool
+from adbic_trainers.research.thesis import analyse
 from adbic_trainers.settings import Settings
 
 
@@ -54,29 +53,17 @@ def fit(scores: tuple[Path, ...], out: Path, layer: str, objective: str, shrinka
 @layer_option
 @method_options
 @training_options
-def transfer(
-    images: Path,
-    states: int,
-    classes: int,
-    references: int,
-    out: Path,
-    exclude: Path | None,
-    name: str | None,
-    jobs: int,
-    objective: str,
-    shrinkage: float,
-    ray: str | None,
-    layer: str,
-    **options: Any,
-) -> None:
+def transfer(images: Path, out: Path, references: int, jobs: int, **options: Any) -> None:
     """Make a table: draw references from IMAGES, learn and fit each, and average."""
-    pool = reference_pool(images, read_class_set(exclude) if exclude else [], name)
-    plans = reference_plans(pool, classes, states, references, Settings.first(options), out)
-
-    from adbic_trainers.research.runs import run_all
-
-    run_all(plans, jobs, logging_to_terminal, ray)
-    table = fit_average([plan.out for plan in plans], layer, objective, shrinkage)
+    take = options.pop
+    pool, ray = reference_pool(images, take("exclude"), take("name")), take("ray")
+    draws, fitting = (
+        (take("classes"), take("states")),
+        [*map(take, ("layer", "objective", "shrinkage"))],
+    )
+    plans = reference_plans(pool, *draws, references, Settings.first(options), out)
+    run_plans(plans, jobs, ray)
+    table = fit_average([plan.out for plan in plans], *fitting)
     table.save(out / "table.npz")
     say(f"wrote {out / 'table.npz'} from {references} references")
 
@@ -98,17 +85,12 @@ def transfer(
     metavar="POOL",
     help="Instead of a table: the same run's scores on other images, to correct it from.",
 )
-def report(
-    runs: tuple[Path, ...],
-    out: Path,
-    params: str | None,
-    references: tuple[Path, ...],
-    unlabelled: Path | None,
-) -> None:
+def report(runs: list[Path], out: Path, references: list[Path], **options: Any) -> None:
     """Write one page on what the correction does to each RUN, or scores file.
 
     A run of the method joint is drawn as the upper bound.
     """
+    params, unlabelled = options["params"], options["unlabelled"]
     if params and references:
         raise AdbicError("give either --params or --reference")
     if out.suffix.lower() != ".html":
@@ -116,7 +98,7 @@ def report(
     check_writable(out, kind=Kind.TEXT)
 
     from adbic.pages.report import write_report
-    from adbic_trainers.research.subject import Subject
+    from adbic_trainers.research.measures import Subject
 
     tables = [fit_table(Scores.load(each), "adbic", OBJECTIVE, SHRINKAGE) for each in references]
     table = average(tables) if tables else Table.given(params)

@@ -11,7 +11,7 @@ from adbic_models.corrections.objectives import OBJECTIVES
 from adbic_models.ledger import LEAST_CLASS_IMAGES
 from adbic_trainers.methods.catalogue import DEFAULT, PRETRAINED_DEFAULT
 from adbic_trainers.methods.registry import method_named
-from adbic_trainers.research.references import OBJECTIVE, SHRINKAGE
+from adbic_trainers.research.plans import OBJECTIVE, SHRINKAGE
 from adbic_trainers.settings import PRECISIONS, SELECTIONS
 from adbic_trainers.training.recipes import RECIPES
 

@@ -14,46 +14,24 @@ from adbic_runtime.table import Table
 from adbic_runtime.terminal import progress
 from adbic_trainers.research import charts, measures
 from adbic_trainers.research.evaluation import compared
-from adbic_trainers.research.references import OBJECTIVE
-from adbic_trainers.research.subject import Subject
+from adbic_trainers.research.measures import Subject
+from adbic_trainers.research.plans import OBJECTIVE
 
 WORST_CLASSES = 10
-# Title, caption, chart, and whether a scores file is enough.
-CHARTS = [
-    (
-        "Accuracy by state and group",
-        "Bias shows as a dark diagonal.",
-        charts.accuracy_by_group,
-        True,
-    ),
-    ("Mean scores", "Of old and new classes, over all images.", charts.mean_scores, True),
-    ("Confusion between groups", "At the last state.", charts.group_confusion, True),
-    (
-        "Maximum task accuracy",
-        "With later groups' outputs cut off (thesis Eq. 5.7): what is left without their bias.",
-        charts.maximum_task_accuracy,
-        True,
-    ),
-    (
-        "Feature drift",
-        "How far class means have moved (thesis Eq. 5.6). No correction changes it.",
-        charts.feature_drift,
-        False,
-    ),
-    ("Weight norms", "Of the last layer, at the last state.", charts.weight_norms, False),
-    (
-        "t-SNE of the features",
-        "A sample at the last state. Crosses are mistakes.",
-        charts.embedding,
-        False,
-    ),
-    (
-        "Reliability",
-        "At the last state. A dot's size is its share of images.",
-        charts.reliability,
-        True,
-    ),
-]
+# The title of each, and then its caption.
+CHARTS = {
+    charts.accuracy_by_group: "Accuracy by state and group. Bias shows as a dark diagonal.",
+    charts.mean_scores: "Mean scores. Of old and new classes, over all images.",
+    charts.group_confusion: "Confusion between groups. At the last state.",
+    charts.maximum_task_accuracy: "Maximum task accuracy. With later groups' outputs cut off "
+    "(thesis Eq. 5.7): what is left without their bias.",
+    charts.feature_drift: "Feature drift. How far class means have moved (thesis Eq. 5.6). "
+    "No correction changes it.",
+    charts.weight_norms: "Weight norms. Of the last layer, at the last state.",
+    charts.embedding: "t-SNE of the features. A sample at the last state. Crosses are mistakes.",
+    charts.reliability: "Reliability. At the last state. A dot's size is its share of images.",
+}
+NEED_A_RUN = charts.feature_drift, charts.weight_norms, charts.embedding
 
 
 def write_report(
@@ -91,8 +69,9 @@ def _summary(run: Subject) -> dict[str, Any]:
 
 
 def _charts(run: Subject, references: Sequence[Table]) -> Iterator[tuple[str, str, str]]:
-    for title, caption, chart, from_scores in CHARTS:
-        if from_scores or run.is_run:
+    for chart, text in CHARTS.items():
+        if run.is_run or chart not in NEED_A_RUN:
+            title, caption = text.split(". ", 1)
             yield title, caption, _picture(chart(run))
     if run.table:
         caption = "The table that is applied. Any bands span its references."

@@ -1,6 +1,6 @@
 """How an image becomes a model's input. It travels with the weights."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from adbic_runtime.errors import AdbicError
@@ -37,11 +37,6 @@ class Preprocessing:
             )
 
     @property
-    def is_centre_crop(self) -> bool:
-        """Whether this is the only kind that version 1 of the model format describes."""
-        return self.crop_mode == "center" and self.resize >= self.size
-
-    @property
     def fill(self) -> tuple[int, ...]:
         """The colour of any padding."""
         return tuple(round(255 * each) if self.crop_mode == "border" else 0 for each in self.mean)
@@ -70,13 +65,6 @@ class Preprocessing:
             spans.append((start * side / scaled, (start + kept) * side / scaled))
         (left, right), (top, bottom) = spans
         return left, top, right, bottom
-
-    def to_dict(self) -> dict[str, Any]:
-        """Without the usual `crop_mode`, so that runtimes which predate the key read it."""
-        stored = asdict(self)
-        if self.crop_mode == "center":
-            del stored["crop_mode"]
-        return stored
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Preprocessing":

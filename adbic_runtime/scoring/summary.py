@@ -9,9 +9,9 @@ import numpy as np
 
 from adbic_runtime.files import Array
 from adbic_runtime.scoring.metrics import Outcomes
-from adbic_runtime.scoring.thresholds import thresholds
 
 _CHUNK = 256
+USUAL_THRESHOLDS = 0.1, 0.3, 0.5, 0.7, 0.9
 
 
 def summary(outcomes: Outcomes, group_sizes: Sequence[int]) -> dict[str, Any]:
@@ -76,3 +76,29 @@ def summarise(
         ],
         "wrong": wrong,
     }
+
+
+def thresholds(
+    outcomes: Outcomes, unrelated: Sequence[float] = (), chosen: float = 0.0
+) -> list[dict[str, float | None]]:
+    """A row for each usual threshold and the `chosen` one, in percent; None where it has no image.
+
+    `unrelated` holds the confidences on images that show none of the classes.
+    """
+    right, rows = outcomes.ranks == 0, []
+    for least in sorted({*USUAL_THRESHOLDS, chosen} - {0}):
+        answered = outcomes.confidences >= least
+        rows.append(
+            {
+                "min_confidence": least,
+                "right_kept": _percent(answered[right]),
+                "wrong_kept": _percent(answered[~right]),
+                "accuracy": _percent(right[answered]),
+                "foreign_accepted": _percent(np.array(unrelated) >= least),
+            }
+        )
+    return rows
+
+
+def _percent(flags: Array) -> float | None:
+    return float(100 * flags.mean()) if len(flags) else None

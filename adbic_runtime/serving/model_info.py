@@ -50,10 +50,8 @@ class ModelInfo:
         return [[next(names) for _ in range(size)] for size in self.group_sizes]
 
     def to_metadata(self) -> dict[str, str]:
-        """Every value is JSON. A model that version 1 runtimes serve rightly is marked as 1."""
-        plain = self.preprocessing.is_centre_crop and not self.removed_states
-        entries = {**asdict(self), "preprocessing": self.preprocessing.to_dict()}
-        entries = {"adbic_format_version": 1 if plain else VERSION, **entries}
+        """Every value is JSON."""
+        entries = {"adbic_format_version": VERSION, **asdict(self)}
         return {key: json.dumps(value) for key, value in entries.items()}
 
     @classmethod

@@ -1,18 +1,56 @@
 """One model's bytes, described as pieces of another's."""
 
+import io
 import zlib
-from collections.abc import Mapping
-from dataclasses import fields
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 import numpy as np
 
 from adbic_runtime.files import Array
+from adbic_runtime.protobuf import CHILDREN, RAW_DATA, fields
 from adbic_runtime.updates.covariance import Change, change_between
-from adbic_runtime.updates.parts import Part, parts_of
 
+_TENSOR_NAME = 8
+_LEAST_TO_SPLIT = 256
 _LEAST_COPY = 24  # A shorter piece costs more to point at than to send.
 _LEAST_DIFFERENCE = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    start: int
+    end: int
+    children: list["Part"] = field(default_factory=list)  # which, if there are any, tile it
+    tensor: bytes | None = None  # If it is a tensor's numbers, that tensor's name.
+
+    def walk(self) -> Iterator["Part"]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+
+def parts_of(model: bytes) -> Part:
+    return _split(io.BytesIO(model), "model", 0, 0, len(model))
+
+
+def _split(stream: io.BytesIO, kind: str | None, start: int, content: int, end: int) -> Part:
+    """A field runs from `start`, where its header begins, and its message from `content`."""
+    if kind == "tensor":
+        spans = {number: (a, b) for number, a, b in fields(stream, content, end)}
+        if RAW_DATA in spans:
+            (first, last), (a, b) = spans[RAW_DATA], spans.get(_TENSOR_NAME, (0, 0))
+            stream.seek(a)
+            numbers = Part(first, last, tensor=stream.read(b - a))
+            return Part(start, end, [Part(start, first), numbers, Part(last, end)])
+    if kind not in CHILDREN or end - start < _LEAST_TO_SPLIT:
+        return Part(start, end)
+    children, done = [Part(start, content)], content
+    for number, first, last in fields(stream, content, end):
+        children.append(_split(stream, CHILDREN[kind].get(number), done, first, last))
+        done = last
+    return Part(start, end, [*children, Part(done, end)])
 
 
 class Piece(IntEnum):
@@ -80,7 +118,7 @@ def apply_patch(old: bytes, patch: Mapping[str, Array]) -> bytearray:
             new += literal[:length]
             literal = literal[length:]
         else:
-            keys = [f"{each.name}_{index}" for each in fields(Change)]
+            keys = [f"{name}_{index}" for name in Change.__dataclass_fields__]
             change = Change(*(patch[key] for key in keys)) if keys[0] in patch else None
             missed = _unpacked(_inflated(patch[f"missed_{index}"], length))
             new += (_guess(source, length, change) + missed).astype("<i4").data

@@ -7,8 +7,7 @@ from dataclasses import replace
 from torch import nn
 
 from adbic_export.exporter import export_model
-from adbic_models.backbones.last_layers import as_array
-from adbic_models.backbones.network import Network
+from adbic_models.backbones.network import Network, as_array
 from adbic_models.backbones.pytorch import TorchBackbone
 from adbic_models.corrections.scores import Scores
 from adbic_models.heads.drift_compensation import track

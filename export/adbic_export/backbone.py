@@ -1,5 +1,6 @@
 """A backbone that onnxruntime runs, with no torch."""
 
+import io
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -48,7 +49,8 @@ class OnnxBackbone(Backbone):
         return onnx.load_from_string(self._serialised()) if self.weight_file else self.outline
 
     def _serialised(self) -> bytes:
-        return b"".join(filled(self.outline, self.weight_file))
+        (whole := io.BytesIO()).writelines(filled(self.outline, self.weight_file))
+        return whole.getvalue()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(replace(self, outline=self.graph, weight_file=None))

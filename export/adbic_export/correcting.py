@@ -13,9 +13,9 @@ from adbic_export import storage
 from adbic_export.exporter import served
 from adbic_export.graph.folding import fold
 from adbic_export.learnable import read_ledger
-from adbic_models.corrections.affine import Affine
 from adbic_models.corrections.choice import Remedy, choose_correction
 from adbic_models.corrections.unlabelled import from_unlabelled
+from adbic_models.readout import Affine
 from adbic_runtime.arguments import checks_types
 from adbic_runtime.classifier import Classifier
 from adbic_runtime.errors import AdbicError, StrPath, blame

@@ -31,7 +31,7 @@ def export_model(
     out: StrPath,
     correction: str = "auto",
     given_table: Table | None = None,
-    int8_images: StrPath | None = None,
+    int8: StrPath | None = None,
     learnable: bool = False,
     overwrite: bool = False,
     importing: bool = False,
@@ -43,22 +43,22 @@ def export_model(
         storage.check_replaces(out, model.ledger, kind, importing)
     if learnable and (given_table or correction not in (Remedy.AUTO, Remedy.REALIGN)):
         raise AdbicError("a learnable model is always realigned; leave out the other correction")
-    if int8_images:
-        from adbic_export.graph import int8, sampling
+    if int8:
+        from adbic_export.graph import int8 as quantising
 
         if model.backbone.precision == "int8":
             raise AdbicError(f"{name}: is int8 already")
-        calibration, check = sampling.sample_images(int8_images, model.backbone.preprocessing)
+        calibration, check = quantising.sample_images(int8, model.backbone.preprocessing)
     with blame(name):
         model = replace(model, head=model.head.realigned()) if learnable else model
         chosen = choose_correction(model, "auto" if learnable else correction, given_table)
         _report(model, chosen, given_table)
         model, backbone = with_onnx_backbone(model)
-        if int8_images:
-            body = int8.quantise(backbone.graph, calibration)
+        if int8:
+            body = quantising.quantise(backbone.graph, calibration)
             backbone = replace(backbone, outline=body, weight_file=None, precision="int8")
             exact, model = served(model, chosen), replace(model, backbone=backbone)
-            log.info("%s", int8.check_agreement(exact, served(model, chosen), check))
+            log.info("%s", quantising.check_agreement(exact, served(model, chosen), check))
     if learnable:
         storage.save(model, out, overwrite, kind)
     else:

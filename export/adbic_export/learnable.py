@@ -11,8 +11,8 @@ import onnx
 from onnx import numpy_helper
 
 from adbic_export.backbone import OnnxBackbone
+from adbic_export.graph.folding import split
 from adbic_export.graph.head import body_of, model_info, with_head
-from adbic_export.graph.last_layer import split
 from adbic_export.graph.outline import WeightFile, filled, outline_of
 from adbic_models.corrections.choice import Remedy, choose_correction
 from adbic_models.heads.imported import ImportedHead

@@ -11,13 +11,10 @@ from adbic_models.heads.imported import ImportedHead
 from adbic_models.heads.statistics import Statistics, pool
 from adbic_models.ledger import Ledger, imported_ledger
 from adbic_models.readout import Readout
-from adbic_runtime.bias import BiasStatus
 from adbic_runtime.errors import AdbicError
 from adbic_runtime.table import sizes_by_state
 
-HEADS: dict[str, type[Head]] = {
-    each.kind: each for each in (GaussianHead, TrainedHead, ImportedHead)
-}
+HEADS: dict[str, Any] = {each.kind: each for each in (GaussianHead, TrainedHead, ImportedHead)}
 
 
 @dataclass(frozen=True)
@@ -29,17 +26,11 @@ class Model:
     recipe: str | None = None
 
     @classmethod
-    def imported(
-        cls,
-        backbone: Backbone,
-        layer: Readout,
-        groups: list[list[str]],
-        method: str | None = None,
-        bias_status: BiasStatus = "uncorrected",
-    ) -> "Model":
+    def imported(cls, backbone: Backbone, layer: Readout, groups: list[list[str]]) -> "Model":
         """One that another tool trained."""
-        ledger = imported_ledger(groups, layer.weight.tobytes())
-        return cls(backbone, ImportedHead.of(layer, bias_status), ledger, method)
+        return cls(
+            backbone, ImportedHead.of(layer), imported_ledger(groups, layer.weight.tobytes())
+        )
 
     @property
     def class_names(self) -> list[str]:

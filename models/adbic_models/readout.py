@@ -1,4 +1,4 @@
-"""The last layer as it ships. Every head, and every correction, comes down to one of these."""
+"""The last layer as it ships, and the affine maps of its scores that fold into it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -49,3 +49,20 @@ class Readout:
     def select(self, chosen: Array) -> "Readout":
         arrays = {key: each for key, each in vars(self).items() if isinstance(each, np.ndarray)}
         return replace(self, **{key: each[chosen] for key, each in arrays.items()})  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Affine:
+    """scores * alpha + beta, plus scores @ gather @ spread if there is a `mixing`."""
+
+    alpha: Array  # classes
+    beta: Array  # classes
+    mixing: tuple[Array, Array] | None = None  # gather: classes x k, spread: k x classes
+
+    def __call__(self, scores: Array) -> Array:
+        return self.linear(scores) + self.beta
+
+    def linear(self, rows: Array) -> Array:
+        """The map without its shift, as it acts on a features x classes weight."""
+        mapped: Array = rows * self.alpha
+        return mapped + rows @ self.mixing[0] @ self.mixing[1] if self.mixing else mapped

@@ -35,7 +35,7 @@ def world(classes, seed=0):
 def step(before, features, labels):
     before = GaussianHead(before or Statistics.empty(WIDTH, 1.0))
     after = before.add(features, labels)
-    kept = np.ones(after.classes, bool)
+    kept = np.arange(before.classes)
     return after.calibrate(before, kept, after.cross_validate(features, labels))[0].statistics
 
 

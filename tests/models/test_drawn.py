@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adbic_models.corrections.drawn import MOST_SCORES, Drawn
+from adbic_models.corrections.own_table import MOST_SCORES, Drawn
 from adbic_models.heads.statistics import Statistics
 from adbic_models.readout import Readout, unit_length
 

@@ -8,8 +8,7 @@ from torch.nn import functional as F
 from adbic_export.storage import load, save
 from adbic_models.backbones import winograd
 from adbic_models.backbones.architectures import preprocessing_of, timm_preprocessing
-from adbic_models.backbones.last_layers import LAST_LAYERS
-from adbic_models.backbones.network import Network
+from adbic_models.backbones.network import LAST_LAYERS, Network
 from adbic_models.backbones.small import SmallNet
 from adbic_models.checkpoint import _converted
 from support import refused

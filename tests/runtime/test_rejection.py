@@ -10,7 +10,7 @@ from PIL import Image
 from adbic_runtime import Classifier
 from adbic_runtime.imaging.labelled import labelled_images
 from adbic_runtime.scoring.metrics import Outcomes
-from adbic_runtime.scoring.thresholds import thresholds
+from adbic_runtime.scoring.summary import thresholds
 from painted import painted_model
 from support import COLOURS, adbic, refused, write_classes
 

@@ -2,7 +2,7 @@ import numpy as np
 
 from adbic_models.corrections.scores import Scores
 from adbic_runtime import Table
-from adbic_trainers.research.analysis import oracle, with_alpha_curve
+from adbic_trainers.research.thesis import oracle, with_alpha_curve
 
 
 def test_the_oracle_takes_the_best_reference_at_each_state():

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from sklearn.datasets import load_digits
 
-from adbic_models.backbones.last_layers import LinearLayer
+from adbic_models.backbones.network import LinearLayer
 from adbic_models.corrections.scores import Scores
 from adbic_trainers.methods.anchored import Anchored
 from adbic_trainers.methods.state import State

@@ -10,16 +10,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from adbic_export.storage import load
-from adbic_models.backbones.last_layers import LinearLayer
+from adbic_models.backbones.network import LinearLayer
 from adbic_models.heads.statistics import Statistics
 from adbic_models.memory import Memory, choose_exemplars, herd
 from adbic_trainers.methods.anchored import turned
+from adbic_trainers.methods.base import softened_loss
 from adbic_trainers.methods.deesil import one_against_the_rest
-from adbic_trainers.methods.distillation import softened_loss
 from adbic_trainers.methods.lucir import less_forget, margin_loss
 from adbic_trainers.methods.lwf import sigmoid_loss
-from adbic_trainers.methods.quantiser import Quantiser
 from adbic_trainers.methods.registry import method_named
+from adbic_trainers.methods.remind import Quantiser
 from adbic_trainers.methods.state import State
 from adbic_trainers.settings import Settings
 from adbic_trainers.training.recipes import LearningRate, Schedule

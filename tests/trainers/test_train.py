@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from adbic_trainers.training import backbone as training
-from adbic_trainers.training.augmentation import augment
+from adbic_trainers.training.loop import augment
 from support import adbic, refused, write_classes
 
 

@@ -15,16 +15,13 @@ __all__ = ["AdbicError", "Learner", "Method", "Review", "import_model", "registe
 
 # Imported on use, since Method needs torch.
 _HOMES = {
-    "AdbicError": "adbic_runtime.errors",
-    "Learner": "adbic_trainers.learner",
-    "Method": "adbic_trainers.methods.base",
-    "Review": "adbic_trainers.review",
-    "import_model": "adbic_trainers.importing",
-    "register_method": "adbic_trainers.methods.registry",
+    "Method": "methods.base",
+    "register_method": "methods.registry",
+    "import_model": "importing",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'learner')}"), name)

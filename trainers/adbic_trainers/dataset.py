@@ -5,8 +5,8 @@ import os
 import shutil
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Self
@@ -18,6 +18,7 @@ from adbic_models.backbones.base import Backbone
 from adbic_models.heads.leave_one_out import in_classes
 from adbic_models.ledger import entries_of, fingerprint
 from adbic_models.memory import Memory
+from adbic_models.model import Model
 from adbic_runtime.errors import AdbicError, ImageError
 from adbic_runtime.files import Array
 from adbic_runtime.imaging.labelled import name_of
@@ -88,11 +89,11 @@ class ImageSet(ABC):
                 members, shapes = members[~alike], shapes[~alike]
         return entries
 
-    def check_enough_read(self, files: Files, class_names: Sequence[str]) -> None:
+    def check_enough_read(self, files: Files) -> None:
         """A few unreadable files are left out. Many would quietly make a poorer class."""
-        counts = np.bincount(self.labels, minlength=len(class_names))
-        for name, count in zip(class_names, counts, strict=True):
-            if (given := len(files.get(name, ()))) - count > MOST_UNREADABLE * given:
+        counts = np.bincount(self.labels, minlength=len(files))
+        for name, count in zip(files, counts, strict=True):
+            if (given := len(files[name])) - count > MOST_UNREADABLE * given:
                 for error in self.errors:
                     log.warning("cannot read %s", error)
                 raise AdbicError(
@@ -134,27 +135,19 @@ class Images(ImageSet):
         return batch
 
 
-Reader = Callable[[Files, list[str], Backbone, Path | None], AbstractContextManager[ImageSet]]
-
-
-def flatten(files: Files, class_names: Sequence[str]) -> tuple[list[ImageSource], Array, list[str]]:
-    """The sources, labels and names of all images, class by class."""
-    by_class = {name: files.get(name, ()) for name in class_names}
-    labels = np.repeat(range(len(by_class)), list(map(len, by_class.values())))
-    names = [name_of(e, name, at) for name, some in by_class.items() for at, e in enumerate(some)]
-    return [each for some in by_class.values() for each in some], labels, names
+def flatten(files: Files) -> tuple[list[ImageSource], Array, list[str]]:
+    """The sources, labels and names of all images. A class's label is its place in `files`."""
+    labels = np.repeat(range(len(files)), list(map(len, files.values())))
+    names = [name_of(e, name, at) for name, some in files.items() for at, e in enumerate(some)]
+    return [each for some in files.values() for each in some], labels, names
 
 
 @contextmanager
 def read(
-    files: Files,
-    class_names: Sequence[str],
-    backbone: Backbone,
-    scratch: Path | None = None,
-    threads: int | None = None,
+    files: Files, model: Model, settings: Settings, scratch: Path | None = None
 ) -> Iterator[Images]:
     """The store lies in `scratch` if it is given, as the system's own folder is often memory."""
-    (sources, labels, names), preprocessing = flatten(files, class_names), backbone.preprocessing
+    (sources, labels, names), preprocessing = flatten(files), model.backbone.preprocessing
     image_bytes, scratch = preprocessing.size**2 * 3, scratch or Path(tempfile.gettempdir())
     if (needed := len(sources) * image_bytes) > shutil.disk_usage(scratch).free:
         raise AdbicError(f"{scratch}: needs {needed / 1e6:.1f} MB free for the decoded images")
@@ -167,7 +160,7 @@ def read(
         small = Image.fromarray(pixels).convert("L").resize((MINIATURE,) * 2, Image.Resampling.BOX)
         return pixels, (fingerprint(pixels), _is_blank(pixels), np.ravel(np.asarray(small)))
 
-    threads = threads or usable_cores()
+    threads = settings.threads or usable_cores()
     batch_size = min(32, -(-len(sources) // (4 * threads)) or 1)
     results = map_batches(lambda batch: list(map(decode, batch)), sources, batch_size, threads)
     slots, facts, faults = np.arange(len(sources)), np.zeros(len(sources), FACTS), {}

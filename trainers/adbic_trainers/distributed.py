@@ -4,7 +4,6 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,8 @@ from adbic_runtime.files import Array
 from adbic_runtime.imaging.reader import ImageSource
 from adbic_runtime.serving import cluster
 from adbic_runtime.terminal import progress
-from adbic_trainers.dataset import FACTS, Files, ImageSet, Reader, flatten, read
+from adbic_trainers import dataset
+from adbic_trainers.dataset import FACTS, Files, ImageSet, flatten
 from adbic_trainers.settings import Settings
 
 LEAST_TASK_IMAGES, MOST_TASK_IMAGES = 16, 512
@@ -33,22 +33,17 @@ class Extracted(ImageSet):
 
 
 @contextmanager
-def cluster_reader(address: str, model: Model, settings: Settings) -> Iterator[Reader]:
-    method = settings.description
+def read(
+    files: Files, model: Model, settings: Settings, scratch: Path | None = None
+) -> Iterator[Extracted]:
+    """Call it inside `cluster.connected`."""
+    method, width = settings.description, len(model.head.statistics.covariance)
     trains = method.trains_later if model.class_names else method.trains_first
     if trains or method.bias != "realigned":
         raise AdbicError(f"--ray needs fixed features, but {method.name} trains its backbone")
-    with cluster.connected(address):
-        yield partial(_read, width=model.head.statistics.means.shape[1])
-
-
-@contextmanager
-def _read(
-    files: Files, class_names: list[str], backbone: Backbone, scratch: Path | None, width: int
-) -> Iterator[Extracted]:
-    sources, labels, names = flatten(files, class_names)
+    sources, labels, names = flatten(files)
     size = int(np.clip(len(sources) // (4 * cluster.cores()), LEAST_TASK_IMAGES, MOST_TASK_IMAGES))
-    results = cluster.map_tasks(_extract, backbone, sources, size)
+    results = cluster.map_tasks(_extract, model, sources, size)
     slots, facts, faults = np.arange(len(sources)), np.zeros(len(sources), FACTS), {}
     with tempfile.TemporaryFile(dir=scratch) as store:
         features = np.memmap(store, np.float32, "w+", shape=(len(sources), width))
@@ -61,7 +56,7 @@ def _read(
         yield images.where(~np.isin(slots, list(faults)))
 
 
-def _extract(backbone: Backbone, sources: list[ImageSource]) -> list[tuple[Array, Array] | str]:
-    with read({"": sources}, [""], backbone, threads=1) as images:
-        rows = iter(images.features(backbone, Settings(threads=1)))
+def _extract(model: Model, sources: list[ImageSource]) -> list[tuple[Array, Array] | str]:
+    with dataset.read({"": sources}, model, alone := Settings(threads=1)) as images:
+        rows = iter(images.features(model.backbone, alone))
     return [images.faults.get(at) or (facts, next(rows)) for at, facts in enumerate(images.facts)]

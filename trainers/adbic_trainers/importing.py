@@ -94,7 +94,8 @@ def import_model(
 
         assert tool and backbone
         rule = with_transform_input(rule, backbone) if transform_input else rule
-        model = import_checkpoint(source, tool, backbone, named, rule, method, bias)
+        model = import_checkpoint(source, tool, backbone, named, rule)
+        model = replace(model, head=replace(model.head, bias_status=bias), method=method)
     errors: list[str] = []
     with locked(out):
         if images is not None:
@@ -127,12 +128,12 @@ def _with_statistics(
         if model.backbone.preprocessing != last.backbone.preprocessing or not same_width:
             raise AdbicError("has another backbone or preprocessing than this state")
 
-    def adopt(_: Model, new: dataset.Images) -> tuple[Model, Array, Array]:
+    def adopt(_: Model, new: dataset.Images) -> tuple[Model, Array, slice]:
         features, moved = images.features(model.backbone, settings), statistics
         if last_file:  # Exemplars of old classes show the drift too, though they count already.
             moved = compensate(statistics, images.features(last.backbone, settings), features)
         adopted = replace(model, head=replace(head, statistics=moved))
-        return adopted, features[np.isin(images.slots, new.slots)], np.ones(len(new), bool)
+        return adopted, features[np.isin(images.slots, new.slots)], slice(None)
 
     with blame(path_of(given) or "the images"):
         for name in sorted(files.keys() - set(names)):
@@ -140,8 +141,9 @@ def _with_statistics(
         for name in (name for name in names[len(last.class_names) :] if name not in files):
             advice = "" if last_file else "; give the last state's import as --from"
             raise AdbicError(f"lacks the class {name}{advice}")
-        with dataset.read(files, names, model.backbone, scratch) as images:
-            images.check_enough_read(files, names)
+        files = {name: files.get(name, []) for name in names}
+        with dataset.read(files, model, settings, scratch) as images:
+            images.check_enough_read(files)
             if last_file and (count := len(set(images.hashes))) < LEAST_DRIFT_IMAGES:
                 raise AdbicError(
                     f"{count} images cannot show how the old classes moved; "

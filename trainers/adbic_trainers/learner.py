@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from adbic_models.model import Model
 from adbic_models.scorer import Scorer
 from adbic_runtime.arguments import checks_types
 from adbic_runtime.errors import AdbicError, StrPath, blame
-from adbic_runtime.files import Array, check_writable
+from adbic_runtime.files import Array
 from adbic_runtime.imaging.labelled import (
     LabelledSource,
     Unlabelled,
@@ -33,7 +33,7 @@ from adbic_runtime.prediction import Prediction
 from adbic_runtime.scoring.evaluation import evaluate_predictions
 from adbic_runtime.table import Table
 from adbic_trainers import dataset, pipeline
-from adbic_trainers.dataset import Files, ImageSet, Reader
+from adbic_trainers.dataset import Files
 from adbic_trainers.pipeline import Forgotten
 from adbic_trainers.review import Review
 from adbic_trainers.settings import Settings
@@ -114,53 +114,42 @@ class Learner:
         only reviews. `ray` is the address of a cluster to extract features on. `unlabelled` is a
         folder or a list of images, which help an imported model to keep its own classes.
         """
-        files, old, target = labelled_images(images), self.class_names, None if dry_run else out
-        new = sorted(files.keys() - set(old))
-        if len(names := old + new) < 2:
+        found, old, target = labelled_images(images), self.class_names, None if dry_run else out
+        new = sorted(found.keys() - set(old))
+        if len(files := {name: found.get(name, []) for name in old + new}) < 2:
             raise AdbicError(f"{_called(images)}: needs two classes or more, or a model to add to")
-        if target:
-            check_writable(target, kind=storage.kind_for(target))
-        model, settings = self._starting_point(files, len(names))
+        model, settings = self._starting_point(files)
         if target:
             storage.check_output(model, target, storage.kind_for(target))
         if unlabelled is not None and not isinstance(model.head, ImportedHead):
             raise AdbicError("--unlabelled is only for a model that was imported without images")
 
         def check(ledger: Ledger) -> None:
-            if target and not overwrite:
-                storage.check_replaces(target, ledger, storage.kind_for(target))
+            if out and not overwrite:
+                storage.check_replaces(out, ledger, storage.kind_for(out))
 
         with ExitStack() as stack:
-            pool, scratch = None, Path(target).parent if target else None
-            reader: Reader = partial(dataset.read, threads=settings.threads)
+            reader: Any = import_module("adbic_trainers.distributed") if ray else dataset
             if ray:
-                from adbic_trainers.distributed import cluster_reader
-
-                reader = stack.enter_context(cluster_reader(ray, model, settings))
-
-            def read(files: Files, names: list[str]) -> ImageSet:
-                return stack.enter_context(reader(files, names, model.backbone, scratch))
-
+                stack.enter_context(reader.cluster.connected(ray))
+            pool, how = None, (model, settings, target and Path(target).parent)
             if unlabelled is not None:
-                sample = sample_images(unlabelled, MOST_UNLABELLED * len(names))
-                if not (pool := read({"unlabelled": sample}, ["unlabelled"])):
+                sample = {"unlabelled": sample_images(unlabelled, MOST_UNLABELLED * len(files))}
+                if not (pool := stack.enter_context(reader.read(sample, *how))):
                     raise AdbicError(f"no unlabelled image could be read; {pool.errors[0]}")
-            (given := read(files, names)).check_enough_read(files, names)
-            groups = [*model.ledger.groups, *filter(None, [new])]
+            (given := stack.enter_context(reader.read(files, *how))).check_enough_read(files)
+            groups, early = [*model.ledger.groups, *filter(None, [new])], None if dry_run else check
             unread = f" (left out: {'; '.join(given.errors[:3])})" * bool(given.errors)
             with blame(_called(images) + unread):
-                update = pipeline.learn(
-                    model, given, groups, settings, unlabelled=pool, check=check
-                )
+                update = pipeline.learn(model, given, groups, settings, pool, check=early)
             review = Review.of(update, given, given.errors + (pool.errors if pool else []))
-        if not dry_run:  # A retried job leaves its file as it is, byte for byte.
-            is_there = update.model is self._stored and out == self._name and not overwrite
-            self._become(update.model, None if is_there else out, overwrite)
-        elif out and not overwrite:
+        if dry_run:
             try:
-                storage.check_replaces(out, update.model.ledger, storage.kind_for(out))
+                check(update.model.ledger)
             except AdbicError as error:
                 log.warning("without --dry-run, this is refused: %s", error)
+        elif update.model is not self._stored or out != self._name or not os.path.exists(str(out)):
+            self._become(update.model, out, overwrite)  # A retried job leaves its file as it is.
         return review
 
     @checks_types
@@ -172,13 +161,7 @@ class Learner:
         Look at the result's `errors` for any that the model had not learned.
         """
         model, files = self._learned(), {"images": list(unlabelled_images(images))}
-        if out:
-            storage.check_output(model, out, storage.kind_for(out))
-        threads = self._given.threads
-        with (
-            dataset.read(files, ["images"], model.backbone, None, threads) as given,
-            blame(self._name),
-        ):
+        with dataset.read(files, model, self._given) as given, blame(self._name):
             model, forgotten = pipeline.forget(model, given, self._given)
         self._become(model, out, overwrite)
         return forgotten
@@ -189,10 +172,9 @@ class Learner:
         model = self._learned()
 
         def predict_many(sources: list[ImageSource]) -> Iterable[Prediction]:
-            with dataset.read(
-                {"": sources}, [""], model.backbone, None, self._given.threads
-            ) as given:
-                answers = self._predictions(given.features(model.backbone, self._given))
+            with dataset.read({"": sources}, model, self._given) as given:
+                features = given.features(model.backbone, self._given)
+            answers = self._predictions(features) if len(given) else iter(())
             for at in range(len(sources)):
                 yield Prediction(error=given.faults[at]) if at in given.faults else next(answers)
 
@@ -286,13 +268,13 @@ class Learner:
             self._stored, self._name = model, out
         self.model = model
 
-    def _starting_point(self, files: Files, classes: int) -> tuple[Model, Settings]:
+    def _starting_point(self, files: Files) -> tuple[Model, Settings]:
         if self.model:
             with blame(self._name):
                 settings = Settings.next(self._options, self.model)
         else:
             settings = Settings.first(self._options, dataset.are_photos(files))
-        settings.check_memory(classes)
+        settings.check_memory(len(files))
         if settings.memory:
             log.warning("%s", settings.memory_notice())
         if self.model:
@@ -303,11 +285,8 @@ class Learner:
 
     def _predictions(self, features: Array, path: str | None = None) -> Iterator[Prediction]:
         model, names = self._learned(), self.class_names
-        for scores, shares in zip(
-            *Scorer.of(model, choose_correction(model))(features), strict=True
-        ):
-            best = scores.argmax()
-            yield Prediction(path, names[best], shares.item(best), scores, shares, names)
+        rows = zip(*Scorer.of(model, choose_correction(model))(features), strict=True)
+        return (Prediction.of(path, *row, names) for row in rows)
 
 
 def _called(given: Iterable[LabelledSource]) -> str:

@@ -1,20 +1,107 @@
-"""What a step did: to the classes that it taught, and to those that were known."""
+"""What a step did, and what looks wrong with its images while they can still be looked at."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from adbic_models.corrections.choice import Remedy, choose_correction
 from adbic_models.heads.gaussian import GaussianHead, TrainedHead
+from adbic_models.heads.leave_one_out import connected_sets, in_classes
 from adbic_models.heads.statistics import Statistics
+from adbic_models.ledger import similar_names
+from adbic_models.readout import unit_length
 from adbic_runtime.scoring.summary import summarise
 from adbic_trainers.dataset import ImageSet
-from adbic_trainers.doubts import Doubt, doubts_of
 from adbic_trainers.pipeline import Update
 
+MISLABELLED_ODDS = 20.0  # how much likelier another class must be, on that evidence alone
+COPY = 0.03  # A copy lies within this share of the usual squared distance inside a class.
+ENOUGH_IMAGES = 5
+PLENTY_IMAGES = 20
 DRAWS = 64
 MOST_CLASSES = 250
+
+
+@dataclass(frozen=True)
+class Doubt:
+    kind: Literal["mislabelled", "duplicate", "blank", "few images", "similar name"]
+    subject: str  # an image, or a class
+    reason: str
+
+
+def doubts_of(update: Update, given: ImageSet) -> Iterator[Doubt]:
+    old = update.before.class_names
+    for name, other in similar_names(old, update.model.class_names[len(old) :]):
+        yield Doubt("similar name", name, f"may be {other}; if so, merge them with adbic edit")
+    yield from _from_pixels(update, given)
+    if len(update.images):
+        yield from _mislabelled(update)
+        yield from _copies(update)
+        yield from _needing_images(update)
+
+
+def _from_pixels(update: Update, given: ImageSet) -> Iterator[Doubt]:
+    """Blank images, exact copies, and a change of label."""
+    names, plan = update.model.class_names, update.plan
+    firsts: dict[int, tuple[str, int]] = {}
+    for name, label, facts in zip(given.names, given.labels, given.facts[given.slots], strict=True):
+        if facts["blank"]:
+            yield Doubt("blank", name, "shows nothing")
+        if first := firsts.get(facts["hash"]):
+            across = f", which is {names[first[1]]}; both are left out"
+            ending = "; counted once" if first[1] == label else across
+            yield Doubt("duplicate", name, f"is the same as {first[0]}{ending}")
+        firsts.setdefault(facts["hash"], (name, label))
+    for name, label in zip(
+        update.images.where(plan.sources).names, plan.removed["label"], strict=True
+    ):
+        yield Doubt("duplicate", name, f"was learned before as {names[label]}, and has moved")
+
+
+def _mislabelled(update: Update) -> Iterator[Doubt]:
+    """Images that look like another class: before the step, when left out, or even when learned."""
+    tested, names, head = update.tested, update.model.class_names, update.model.head
+    own = tested.scores[np.arange(len(tested.labels)), tested.labels]
+    margins = (tested.scores.max(1) - own) / head.statistics.temperature
+    rows = np.argsort(-margins)[: (margins > 0).sum()]
+    learned = head.realigned().readout(update.features[tested.indices[rows]]).argmax(1)
+    # A few images show little of how their class varies, so it takes more to doubt one of them.
+    counts = np.bincount(tested.labels)[tested.labels[rows]]
+    needed = np.log(MISLABELLED_ODDS) * (1 + PLENTY_IMAGES / counts)
+    rows = rows[(learned != tested.labels[rows]) | (margins[rows] > needed)]
+    looks = {tested.indices[row]: names[tested.scores[row].argmax()] for row in rows}
+    for image in np.flatnonzero(update.plan.new_entries["disputed"]):
+        looks.setdefault(image, "another class")
+    images, labels = update.images.names, update.images.labels
+    for at, answer in looks.items():
+        yield Doubt("mislabelled", images[at], f"looks like {answer}, not {names[labels[at]]}")
+
+
+def _copies(update: Update) -> Iterator[Doubt]:
+    """Images that are nearly the same. Whatever their labels, copies share a nearest class mean."""
+    statistics, names = update.model.head.statistics, update.model.class_names
+    images, labels = update.images.names, update.images.labels
+    least = 1 - max(1e-6, COPY * np.trace(statistics.covariance))
+    for members in in_classes((update.features @ unit_length(statistics.means).T).argmax(1)):
+        unit = unit_length(update.features[members])
+        for first, *others in (members[each] for each in connected_sets(unit @ unit.T > least)):
+            for each in others:
+                across = f", which is {names[labels[first]]}" * bool(labels[each] != labels[first])
+                yield Doubt("duplicate", images[each], f"is a copy of {images[first]}{across}")
+
+
+def _needing_images(update: Update) -> Iterator[Doubt]:
+    tested, counts = update.tested, list(update.model.ledger.counts().items())
+    wrong = tested.scores.argmax(1) != tested.labels
+    mistakes, tests = (np.bincount(tested.labels, each, len(counts)) for each in (wrong, None))
+    for label in np.unique(update.images.labels):
+        name, count = counts[label]
+        if count < ENOUGH_IMAGES:
+            yield Doubt("few images", name, f"has {count}; give it {ENOUGH_IMAGES} or more")
+        elif count < PLENTY_IMAGES and 2 * mistakes[label] > tests[label]:
+            yield Doubt("few images", name, f"has {count}, and is mostly mistaken; give it more")
 
 
 @dataclass(frozen=True)

@@ -4,15 +4,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from adbic_export.graph.parts import (
-    PARTS,
-    declare,
-    declared,
-    joining,
-    makers,
-    rename,
-    weights_of,
-)
+from adbic_export.graph.parts import PARTS, declare, declared, joining, makers, rename, weights_of
 from adbic_export.graph.writer import Writer
 from adbic_runtime.serving.model_info import INPUT
 

@@ -1,14 +1,23 @@
-"""Changing the scores of any graph by an affine map, at no cost where its last layer is linear."""
+"""A graph's linear last layer: folding a correction into it, and taking it off."""
 
 from itertools import count
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper, numpy_helper, version_converter
 
+from adbic_export.graph.head import body_of
 from adbic_export.graph.parts import names_read
-from adbic_models.corrections.affine import Affine
+from adbic_export.graph.writer import OPSET, opset_of
+from adbic_models.readout import Affine, Readout
+from adbic_runtime.errors import AdbicError
 from adbic_runtime.files import Array
+from adbic_runtime.serving.model_info import FEATURES, INPUT, SCORES
+from adbic_runtime.serving.sessions import open_session
+
+RESHAPES = "Flatten", "Reshape", "Squeeze", "Dropout"
+LEAST_OPSET = 11  # for the nodes of a new head
+NOT_LINEAR = "does not end in a linear layer of floats, so it cannot learn; import its checkpoint"
 
 
 def producer(graph: onnx.GraphProto, name: str, skip: tuple[str, ...] = ()) -> onnx.NodeProto:
@@ -85,3 +94,69 @@ def _unused(graph: onnx.GraphProto, name: str) -> str:
     taken.update(each for node in graph.node for each in node.output)
     names = (f"{name}.{number}" if number else name for number in count())
     return next(each for each in names if each not in taken)
+
+
+def split(model: onnx.ModelProto, size: int) -> tuple[onnx.ModelProto, Readout]:
+    """The graph of the features, and the layer after it. Together they give `model`'s scores."""
+    pixels = np.random.default_rng(0).integers(256, size=(2, size, size, 3), dtype="u1")
+    (expected,) = _run(model, SCORES, pixels)
+    if opset_of(model) < LEAST_OPSET:
+        model = version_converter.convert_version(model, OPSET)
+    graph = model.graph
+    source, weight, bias = _linear(graph, SCORES)
+    # In adbic's own exports, all that can lie between the features and the layer is their scaling.
+    exported = any(FEATURES in node.output for node in graph.node)
+    readout = Readout(weight, bias, normalize=exported and source != FEATURES)
+    if not exported:
+        graph.node.append(helper.make_node("Flatten", [source], [FEATURES]))
+    body = body_of(model)
+    (features,) = _run(body, FEATURES, pixels)
+    if features.shape[1] != weight.shape[1] or not np.allclose(
+        readout(features), expected, atol=1e-3 * max(1, np.abs(expected).max())
+    ):
+        raise AdbicError(NOT_LINEAR)
+    return body, readout
+
+
+def _run(model: onnx.ModelProto, output: str, pixels: Array) -> list[Array]:
+    outputs: list[Array] = open_session(model.SerializeToString(), 1).run([output], {INPUT: pixels})
+    return outputs
+
+
+def _linear(graph: onnx.GraphProto, name: str) -> tuple[str, Array, Array]:
+    """The tensor x, the weight (classes x features) and the bias that make `name`."""
+    node = producer(graph, name, skip=RESHAPES)
+    options = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+    values = [_constant(graph, each) for each in node.input if each]
+    fixed = [each for each in values if each is not None]
+    if not fixed or len(fixed) != len(values) - 1:
+        raise AdbicError(NOT_LINEAR)
+    source = node.input[[each is None for each in values].index(True)]
+    if node.op_type in ("Add", "Mul"):
+        source, weight, bias = _linear(graph, source)
+        each = fixed[0].ravel()
+        if node.op_type == "Add":
+            return source, weight, bias + each
+        return source, weight * each[:, None], bias * each
+    if node.op_type not in ("Gemm", "MatMul", "Conv"):
+        raise AdbicError(NOT_LINEAR)
+    by_row = node.op_type == "Conv" or options.get("transB")
+    weight = (fixed[0].reshape(len(fixed[0]), -1) if by_row else fixed[0].T) * options.get(
+        "alpha", 1
+    )
+    bias = sum((each.ravel() for each in fixed[1:]), np.zeros(len(weight), "f4"))
+    return source, np.ascontiguousarray(weight), bias * options.get("beta", 1)
+
+
+def _constant(graph: onnx.GraphProto, name: str) -> Array | None:
+    for tensor in graph.initializer:
+        if tensor.name == name:
+            return numpy_helper.to_array(tensor)
+    for node in graph.node:
+        if name in node.output and node.op_type == "Identity":
+            return _constant(graph, node.input[0])
+        if name in node.output and node.op_type == "Constant":
+            value = helper.get_attribute_value(node.attribute[0])
+            is_tensor = isinstance(value, onnx.TensorProto)
+            return numpy_helper.to_array(value) if is_tensor else np.array(value, "f4")
+    return None

@@ -11,7 +11,7 @@ from onnx import TensorProto, helper
 from adbic_export.backbone import batch_limit
 from adbic_export.graph.folding import add_constant, fold, producer
 from adbic_export.graph.parts import answers, names_read
-from adbic_models.corrections.affine import Affine
+from adbic_models.readout import Affine
 from adbic_runtime.errors import AdbicError, reading
 from adbic_runtime.files import Array
 from adbic_runtime.scoring.metrics import softmax

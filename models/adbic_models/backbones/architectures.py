@@ -1,16 +1,18 @@
-"""Backbones by name: those that start from scratch, and the models of timm and torchvision."""
+"""Backbones by name, and reading their weights without running any code in the file."""
 
+import argparse
+import pickle
 import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from adbic_models.backbones.presets import PRESETS
 from adbic_models.backbones.resnet32 import ResNet32
 from adbic_models.backbones.small import SmallNet
-from adbic_models.backbones.weights import Weights, read_weights
 from adbic_runtime.errors import AdbicError, reading
 from adbic_runtime.imaging.preprocessing import Preprocessing
 
@@ -27,6 +29,7 @@ MAX_PRETRAINED_SIZE = 384  # Models made for more learn new classes at 224.
 DINOV2_SIZE = 196  # A quarter less work than at 224, and about as accurate.
 INCEPTIONS = ("googlenet", "inception_v3")
 AUXILIARY = re.compile(r"(?<![^.])(aux[12]|AuxLogits)\.")
+Weights = dict[str, Tensor]
 
 
 def build_backbone(
@@ -169,3 +172,28 @@ def _timm_config(name: str) -> Any:
             "or a timm name with its tag, such as resnet18.a1_in1k"
         )
     return timm.models.get_pretrained_cfg(name)
+
+
+def read_weights(path: Path) -> Weights:
+    """Call it inside `errors.reading`."""
+    if path.suffix == ".safetensors":
+        from safetensors.torch import load
+
+        stored = load(path.read_bytes())
+    else:
+        try:
+            with torch.serialization.safe_globals([argparse.Namespace]):
+                stored = torch.load(path, map_location="cpu", weights_only=True)
+        except pickle.UnpicklingError as error:
+            raise AdbicError(
+                "needs unpickling, which could run code. Where you trained it, save it again "
+                "with: torch.save(model.state_dict(), 'weights.pt')"
+            ) from error
+    for key in ("model_state_dict", "state_dict", "model"):
+        if isinstance(stored.get(key), dict):
+            stored = stored[key]  # type: ignore[assignment]
+    wrappers = re.compile(r"(?<![^.])(module|_orig_mod)\.")
+    found = {wrappers.sub("", k): each for k, each in stored.items() if isinstance(each, Tensor)}
+    if not found:
+        raise ValueError("no weights")
+    return found

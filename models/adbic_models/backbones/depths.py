@@ -60,6 +60,15 @@ def members_of(backbone: str) -> list[Member]:
     return _MEMBERS.get(backbone) or [Member(backbone, preprocessing_of(backbone).size)]
 
 
+class _OneDnnLinear(nn.Linear):
+    """On AMD's processors, torch's usual matrix product takes twice as long in fp32."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        plain = torch.onnx.is_in_onnx_export() or torch.is_grad_enabled() or not input.is_cpu
+        usable = torch.backends.mkldnn.is_available() and not plain
+        return super().forward(input.to_mkldnn()).to_dense() if usable else super().forward(input)
+
+
 class Tapped(nn.Module):
     """The mean output of each tap at unit length, weighted and joined, at the given `length`."""
 
@@ -71,6 +80,8 @@ class Tapped(nn.Module):
         for module in self.model.modules():
             if hasattr(module, "fused_attn"):
                 module.fused_attn = False  # Plain operators trace to a faster graph.
+            if type(module) is nn.Linear:
+                module.__class__ = _OneDnnLinear
         taps = member.taps or _usual_taps(self.model)
         with torch.no_grad():
             means = self._means(torch.zeros(1, 3, member.size, member.size), taps)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from adbic_models.corrections.affine import Affine
 from adbic_models.corrections.detection import is_correctable
+from adbic_models.readout import Affine
 from adbic_runtime.errors import AdbicError
 from adbic_runtime.files import Array
 from adbic_runtime.scoring.metrics import group_of

@@ -48,8 +48,10 @@ class Head(ABC):
     def probabilities(self, features: Array) -> Array:
         """Images x classes. What a row lacks of 1 is "none of these"."""
 
-    def calibrate(self, before: "Head", kept: Array, tested: CrossValidation) -> tuple[Self, Array]:
-        """End a step that began with `before` and `kept` those classes. Weigh each tested image."""
+    def calibrate(
+        self, before: "Head", columns: Array, tested: CrossValidation
+    ) -> tuple[Self, Array]:
+        """End a step from `before`, whose classes are at `columns` now. Weigh each tested image."""
         return self, np.zeros(len(tested.labels), "f4")
 
     def means_of(self, labels: Array) -> Array:

@@ -4,8 +4,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
-import numpy as np
-
 from adbic_models.heads import calibration
 from adbic_models.heads.base import Head
 from adbic_models.heads.in_distribution import InDistribution
@@ -56,8 +54,9 @@ class GaussianHead(Head):
         result: Array = softmax(scores) * known[:, None]
         return result
 
-    def calibrate(self, before: Head, kept: Array, tested: CrossValidation) -> tuple[Self, Array]:
-        columns = np.where(kept, np.cumsum(kept) - 1, -1)[: len(before.statistics.counts)]
+    def calibrate(
+        self, before: Head, columns: Array, tested: CrossValidation
+    ) -> tuple[Self, Array]:
         scale = calibration.scale_after(before.statistics, self.statistics, columns)
         statistics = self.statistics.with_calibration(scale=scale)
         weights = calibration.weights_for(statistics, tested.labels)

@@ -95,8 +95,8 @@ class ImportedHead(Head):
         if not self.statistics.images:
             return self.of(layer, self.bias_status)
         columns = np.cumsum(chosen)[self.columns[kept]] - 1
-        rest = {"statistics": self.statistics.select(kept), "rivals": self.rivals[kept]}
-        return replace(self, layer=layer, columns=columns, **rest)  # type: ignore[arg-type]
+        statistics, rivals = self.statistics.select(kept), self.rivals[kept]
+        return replace(self, statistics=statistics, layer=layer, columns=columns, rivals=rivals)
 
     def cross_validate(self, features: Array, labels: Array) -> CrossValidation:
         """In folds. Files in a row share one, as near-duplicates should."""

@@ -1,9 +1,10 @@
 """What a model remembers of its classes instead of images: Gaussians over unit-length features."""
 
 import copy
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -175,11 +176,12 @@ def pool(parts: Sequence[tuple[Statistics, Array, int]], classes: int) -> Statis
     pooled = np.zeros((classes, samples.shape[1]))
     for column, weight, sample in zip(columns, weights, samples, strict=True):
         pooled[column] += weight * sample
-    shared = np.bincount(columns)[columns] > 1
+    shared, share = np.bincount(columns)[columns] > 1, 1 / max(1, images)
     apart = (samples[shared] - pooled[columns[shared]])[:, :-1].astype("f4")
-    covariance = (apart.T * (sizes[shared] / max(1, images)).astype("f4")) @ apart
-    for part, _, sign in parts:
-        covariance += part.covariance * np.float32(sign * part.images / max(1, images))
+    terms = (part.covariance * np.float32(sign * part.images * share) for part, _, sign in parts)
+    covariance = reduce(operator.iadd, terms)
+    if len(apart):
+        covariance += (apart.T * (sizes[shared] * share).astype("f4")) @ apart
     return replace(
         parts[0][0],
         counts=counts,

@@ -1,33 +1,107 @@
 """Other tools' checkpoints as adbic models, and the thesis authors' tables as tables."""
 
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
-from adbic_models.backbones.architectures import AUXILIARY, FROM_SCRATCH
-from adbic_models.backbones.last_layers import as_array
-from adbic_models.backbones.network import Network
+from adbic_models.backbones.architectures import (
+    AUXILIARY,
+    FROM_SCRATCH,
+    Weights,
+    read_weights,
+    timm_model,
+    timm_preprocessing,
+)
+from adbic_models.backbones.network import Network, as_array
 from adbic_models.backbones.pytorch import TorchBackbone
-from adbic_models.backbones.weights import Weights, read_weights
 from adbic_models.imported.conventions import Classes
-from adbic_models.imported.layouts import LAYOUTS, Parts
 from adbic_models.model import Model
 from adbic_models.readout import Readout
-from adbic_runtime.bias import BiasStatus
 from adbic_runtime.errors import AdbicError, reading
 from adbic_runtime.imaging.preprocessing import Preprocessing
 from adbic_runtime.table import Table
 
 
+@dataclass(frozen=True)
+class Parts:
+    backbone: Weights
+    weight: Tensor
+    bias: Tensor | None
+    sigma: Tensor | None = None  # set for a cosine head
+    group_sizes: list[int] | None = None
+
+
+def _renamed(weights: Weights, *rules: tuple[str, str]) -> Weights:
+    for pattern, replacement in rules:
+        weights = {re.sub(pattern, replacement, key): each for key, each in weights.items()}
+    return weights
+
+
+def _facil(weights: Weights) -> Parts:
+    heads = range(sum(bool(re.fullmatch(r"heads\.\d+\.weight", key)) for key in weights))
+    rows = [weights.pop(f"heads.{head}.weight") for head in heads]
+    if "heads.0.sigma" in weights:  # One sigma, stored under every head.
+        bias, sigma = None, [weights.pop(f"heads.{head}.sigma") for head in heads][-1]
+    else:
+        bias, sigma = torch.cat([weights.pop(f"heads.{head}.bias") for head in heads]), None
+    backbone = _renamed(weights, (r"^model\.", ""))
+    return Parts(backbone, torch.cat(rows), bias, sigma, [len(each) for each in rows])
+
+
+def _pycil(weights: Weights) -> Parts:
+    names = ["fc.weight"] if "fc.weight" in weights else ["fc.fc1.weight", "fc.fc2.weight"]
+    weight = torch.cat([weights.pop(name) for name in names])
+    bias, sigma = weights.pop("fc.bias", None), weights.pop("fc.sigma", None)
+    backbone = _renamed(
+        {key: each for key, each in weights.items() if not key.startswith("convnet.fc.")},
+        (r"^convnet\.", ""),
+        (r"^(conv_1_3x3|conv1\.0)\.", "conv1."),
+        (r"^(bn_1|conv1\.1)\.", "bn1."),
+        (r"^stage_", "layer"),
+        (r"(conv|bn)_a\.", r"\g<1>1."),
+        (r"(conv|bn)_b\.", r"\g<1>2."),
+        (r"downsample\.conv", "downsample.0"),
+        (r"downsample\.bn", "downsample.1"),
+    )
+    return Parts(backbone, weight, bias, sigma)
+
+
+def _plain(weights: Weights) -> Parts:
+    """The last layer goes by one of the usual names; of several, it is the last in number."""
+    layers = [k.removesuffix("weight") for k, each in weights.items() if each.ndim == 2]
+    heads = [name for name in layers if re.match(r"(fc|heads?|classifier|linear)\.", name)]
+    last = max(heads, key=lambda name: [int(each) for each in re.findall(r"\d+", name)])
+    weight, bias = weights.pop(f"{last}weight"), weights.pop(f"{last}bias", None)
+    return Parts({k: each for k, each in weights.items() if "active_units" not in k}, weight, bias)
+
+
+def _avalanche(weights: Weights) -> Parts:
+    return _plain(_renamed(weights, (r"\.shortcut\.", ".downsample.")))
+
+
+def _mammoth(weights: Weights) -> Parts:
+    network = {key: each for key, each in weights.items() if key.startswith("net.")} or weights
+    return _avalanche(_renamed(network, (r"^net\.", "")))
+
+
+LAYOUTS: dict[str, Callable[[Weights], Parts]] = {
+    "facil": _facil,
+    "pycil": _pycil,
+    "avalanche": _avalanche,
+    "mammoth": _mammoth,
+    "timm": _plain,
+    "torchvision": _plain,
+}
+
+
 def import_checkpoint(
-    path: Path,
-    tool: str,
-    backbone: str,
-    classes: Classes,
-    preprocessing: Preprocessing,
-    method: str | None,
-    bias_status: BiasStatus,
+    path: Path, tool: str, backbone: str, classes: Classes, preprocessing: Preprocessing
 ) -> Model:
     with reading(path, f"a {tool} checkpoint"):
         parts = LAYOUTS[tool](read_weights(path))
@@ -47,7 +121,7 @@ def import_checkpoint(
         if parts.sigma is not None:
             weight = parts.sigma.squeeze() * torch.nn.functional.normalize(weight)
     layer = Readout(as_array(weight), as_array(bias), normalize=cosine)
-    return Model.imported(TorchBackbone(network.eval()), layer, groups, method, bias_status)
+    return Model.imported(TorchBackbone(network.eval()), layer, groups)
 
 
 def _rows(tool: str, parts: Parts, learned: list[int]) -> list[int]:
@@ -85,3 +159,27 @@ def import_table(folder: Path) -> Table:
             rows.append(np.array([weights[key].item() for key in keys]))
     with reading(folder, "a table"):
         return Table.from_rows(rows)
+
+
+def imagenet_model(name: str, weights: str | None = None) -> Model:
+    from timm.data import ImageNetInfo, infer_imagenet_subset
+
+    preprocessing = timm_preprocessing(name)
+    whole = timm_model(name, weights or True, preprocessing.size)
+    head, subset = whole.get_classifier(), infer_imagenet_subset(whole)
+    if weights and not subset and whole.num_classes:
+        raise AdbicError(
+            f"{weights}: its head has {whole.num_classes} classes, not ImageNet's; "
+            "name them with: adbic import --tool timm --classes FILE"
+        )
+    if not subset or not isinstance(head, nn.Linear):
+        raise AdbicError(f"{name}: has no linear ImageNet head; give it classes with adbic train")
+    whole.reset_classifier(0)
+    network = Network(name, "linear", preprocessing, body=(whole, head.in_features))
+
+    info = ImageNetInfo(subset)
+    words = {key: info.label_name_to_description(key).split(",")[0] for key in info.label_names()}
+    uses = Counter(words.values())
+    names = [word if uses[word] == 1 else f"{word} ({key})" for key, word in words.items()]
+    layer = Readout(as_array(head.weight), as_array(head.bias))
+    return Model.imported(TorchBackbone(network.eval()), layer, [names])

@@ -11,11 +11,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from adbic_models.backbones.anchors import Anchors
-from adbic_models.backbones.last_layers import as_array
+from adbic_models.backbones.network import as_array
 from adbic_runtime.files import Array
 from adbic_trainers.dataset import THUMBNAIL_SIDE, Images
-from adbic_trainers.methods.base import Method
-from adbic_trainers.methods.distillation import softened_loss
+from adbic_trainers.methods.base import Method, softened_loss
 
 DISTILLATION = 10.0
 SMOOTHING = 0.1

@@ -14,6 +14,8 @@ from adbic_trainers.methods import plugins
 from adbic_trainers.methods.description import Plugin
 from adbic_trainers.methods.state import State
 
+SOFTENING = 2.0
+
 
 class Method:
     """The hooks stand in the order that they are called."""
@@ -50,3 +52,9 @@ class Method:
         for name in filter(None, (plugin.layer for plugin in self.plugins)):
             readout = getattr(plugins, name)(readout, self.state)
         return replace(readout, weight=readout.weight.astype("f4"), bias=readout.bias.astype("f4"))
+
+
+def softened_loss(scores: Tensor, old_scores: Tensor) -> Tensor:
+    """Defence Eq. 1: cross-entropy between softened softmaxes, over the old classes."""
+    aim = (old_scores.detach().float() / SOFTENING).softmax(1)
+    return F.cross_entropy(scores[:, : aim.shape[1]].float() / SOFTENING, aim)

@@ -10,8 +10,7 @@ from adbic_models.corrections.objectives import identity_row
 from adbic_models.readout import Readout
 from adbic_runtime.files import Array
 from adbic_trainers.dataset import Images
-from adbic_trainers.methods.base import Method
-from adbic_trainers.methods.distillation import softened_loss
+from adbic_trainers.methods.base import Method, softened_loss
 
 VALIDATION_SHARE = 0.1  # of an old class's exemplars; new classes give as many images
 

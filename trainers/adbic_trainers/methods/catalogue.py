@@ -1,5 +1,8 @@
 """adbic's own methods and plug-ins. Each is declared here alone; its file holds only its maths."""
 
+from dataclasses import replace
+from typing import Any
+
 from adbic_trainers.methods.description import Description, Plugin
 from adbic_trainers.training.recipes import FIRST, Schedule
 
@@ -48,26 +51,17 @@ UPPER_BOUND = Description(
     "joint", _PLAIN, "the upper bound", memory="no", bias="none", needs_old_images=True
 )
 
+# Methods that train as ft does, and read its network out differently.
+_READ_OUT = Description("", _FINE_TUNING, stores="initial weights", trains_as="ft")
+_SELF_CORRECTING: Any = {"memory": "needed", "bias": "corrected", "trains_as": "ft"}
+_SIW = tuple(PLUGINS[name] for name in SIW)
+
 BUILT_IN = [
     DEFAULT,
     PRETRAINED_DEFAULT,
     Description("ft", _FINE_TUNING, "the baseline", "initial weights", takes_plugins=True),
-    Description(
-        "ftplus",
-        _FINE_TUNING,
-        "Masana et al. 2021",
-        "initial weights",
-        trains_as="ft",
-        plugins=(PLUGINS["init"],),
-    ),
-    Description(
-        "siw",
-        _FINE_TUNING,
-        "Belouadah et al. 2020",
-        "initial weights",
-        trains_as="ft",
-        plugins=tuple(PLUGINS[name] for name in SIW),
-    ),
+    replace(_READ_OUT, name="ftplus", paper="Masana et al. 2021", plugins=(PLUGINS["init"],)),
+    replace(_READ_OUT, name="siw", paper="Belouadah et al. 2020", plugins=_SIW),
     Description(
         "lwf",
         f"{_HERE}.lwf:Lwf",
@@ -121,18 +115,14 @@ BUILT_IN = [
         f"{_HERE}.il2m:Il2m",
         "Belouadah and Popescu 2019",
         "mean scores",
-        "needed",
-        bias="corrected",
-        trains_as="ft",
+        **_SELF_CORRECTING,
     ),
     Description(
         "scail",
         f"{_HERE}.scail:Scail",
         "Belouadah and Popescu 2020",
         "initial weights",
-        "needed",
-        bias="corrected",
-        trains_as="ft",
+        **_SELF_CORRECTING,
     ),
     UPPER_BOUND,
 ]

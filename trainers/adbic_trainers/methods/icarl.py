@@ -4,8 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from adbic_trainers.methods.base import Method
-from adbic_trainers.methods.distillation import softened_loss
+from adbic_trainers.methods.base import Method, softened_loss
 
 
 class Icarl(Method):

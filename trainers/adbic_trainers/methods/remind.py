@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
+import faiss
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -20,11 +21,40 @@ from adbic_models.memory import Memory
 from adbic_runtime.files import Array
 from adbic_trainers.dataset import Images
 from adbic_trainers.methods.base import Method
-from adbic_trainers.methods.quantiser import Quantiser
 
+CHANNELS_A_BYTE = 8
+BITS = 8
 REPLAYED = 4  # for each new image
 MIXUP = 0.1
 CODEBOOK_PIXELS = 256 * 32**2 * 8
+
+
+class Quantiser:
+    """`codebook` is parts x 256 x the channels of a part."""
+
+    def __init__(self, codebook: Array) -> None:
+        parts, _, width = codebook.shape
+        self.codebook = codebook
+        self.inner: Any = faiss.ProductQuantizer(parts * width, parts, BITS)
+        faiss.copy_array_to_vector(codebook.ravel(), self.inner.centroids)
+
+    @classmethod
+    def trained(cls, maps: Array) -> "Quantiser":
+        channels = maps.shape[-1]
+        parts = channels // math.gcd(channels, CHANNELS_A_BYTE)
+        inner = faiss.ProductQuantizer(channels, parts, BITS)
+        inner.cp.min_points_per_centroid = 1  # Few images are no fault, so it need not warn.
+        vectors = maps.reshape(-1, channels)
+        inner.train(np.resize(vectors, (max(len(vectors), 2**BITS), channels)))
+        return cls(faiss.vector_to_array(inner.centroids).reshape(parts, 2**BITS, -1))
+
+    def encode(self, maps: Array) -> Array:
+        codes: Array = self.inner.compute_codes(maps.reshape(-1, maps.shape[-1]))
+        return codes.reshape(*maps.shape[:-1], -1)
+
+    def decode(self, codes: Array) -> Array:
+        maps: Array = self.inner.decode(codes.reshape(-1, codes.shape[-1]))
+        return maps.reshape(*codes.shape[:-1], -1)
 
 
 class Remind(Method):

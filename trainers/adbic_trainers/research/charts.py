@@ -17,7 +17,7 @@ from adbic_runtime.files import Array
 from adbic_runtime.scoring.metrics import group_of
 from adbic_runtime.table import Table
 from adbic_trainers.research import measures
-from adbic_trainers.research.subject import Subject
+from adbic_trainers.research.measures import Subject
 
 MOST_WRITTEN_CELLS = 12  # along a heat map's side
 TSNE_POINTS = 600

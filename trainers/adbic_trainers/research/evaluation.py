@@ -1,16 +1,87 @@
 """How a run, or a scores file, fares at each state: raw and corrected."""
 
-from dataclasses import replace
+import math
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from adbic_models.corrections.choice import Remedy, default_remedy
-from adbic_models.corrections.scores import Scores, incremental_mean, outcomes_by_state
-from adbic_runtime.errors import AdbicError, StrPath
+from adbic_models.corrections.scores import SCORES_FILE, Scores, incremental_mean, outcomes_by_state
+from adbic_models.corrections.unlabelled import from_unlabelled
+from adbic_models.heads.statistics import Statistics
+from adbic_models.readout import Affine
+from adbic_runtime.errors import AdbicError, StrPath, blame, reading
+from adbic_runtime.files import Array, read_npz, write_npz
 from adbic_runtime.scoring.summary import summary
 from adbic_runtime.table import Table
-from adbic_trainers.research.held_out import HeldOut
-from adbic_trainers.research.pools import Pool
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    features: Array  # images x the backbone's features, without any anchors
+    labels: Array
+    realigned: Array  # images x classes: the scores under the realigned last layer
+    seconds: float = math.nan  # of processor time, to learn this state
+
+    @staticmethod
+    def path(run: StrPath, state: int) -> Path:
+        return Path(run) / f"features_{state:02}.npz"
+
+    @classmethod
+    def load(cls, run: StrPath, state: int) -> "HeldOut":
+        path = cls.path(run, state)
+        with reading(path, "a features file"):
+            arrays, _ = read_npz(path)
+            features, labels = arrays.pop("features").astype("f4", copy=False), arrays.pop("labels")
+            seconds = float(arrays.pop("seconds", math.nan))
+            if "realigned" in arrays:
+                return cls(features, labels, arrays["realigned"], seconds)
+            # Runs of adbic 0.2 hold the statistics instead.
+            return cls(
+                features, labels, Statistics.from_stored(arrays).discriminant()(features), seconds
+            )
+
+    @classmethod
+    def seconds_of(cls, run: StrPath, state: int) -> float:
+        with reading(path := cls.path(run, state), "a features file"), np.load(path) as stored:
+            return float(stored.get("seconds", math.nan))
+
+    def save(self, run: StrPath, state: int) -> None:
+        write_npz(self.path(run, state), vars(self), {})
+
+
+@dataclass(frozen=True)
+class Pool:
+    """A model's scores on unlabelled images: `scores_2`, `scores_3`, ... of a scores file."""
+
+    arrays: dict[str, Array]
+    name: str = "pool"
+
+    @classmethod
+    def load(cls, source: StrPath) -> "Pool":
+        path = Path(source, SCORES_FILE) if Path(source).is_dir() else source
+        with reading(path, "a scores file"):
+            return cls(read_npz(path)[0], str(source))
+
+    def change(self, raw: Scores, state: int) -> Affine | None:
+        """What `adbic correct` would fold into the model of that state."""
+        if state == 1:
+            return None
+        key, sizes = f"scores_{state}", raw.group_sizes[:state]
+        scores = self.arrays.get(key)
+        if scores is None or scores.shape[1:] != (sum(sizes),) or scores.dtype.kind not in "fiu":
+            raise AdbicError(f"{self.name}: needs {key} of {sum(sizes)} columns, as in {raw.name}")
+        with blame(f"{self.name}: {key}"):
+            return from_unlabelled(scores, sizes, raw.bias not in ("realigned", "none"))
+
+    def corrected(self, raw: Scores) -> Scores:
+        """`raw` itself if no state shows a bias."""
+        changes = [self.change(raw, state) for state in range(1, raw.states + 1)]
+        pairs = zip(changes, raw.scores, strict=True)
+        scores = [change(each).astype("f4") if change else each for change, each in pairs]
+        return replace(raw, scores=scores) if any(changes) else raw
 
 
 def evaluate_scores(

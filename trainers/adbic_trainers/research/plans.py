@@ -1,11 +1,12 @@
-"""A run's plan: which classes arrive at which state, and which images train and test them."""
+"""Plans of runs and their references: which classes arrive when, and with which images."""
 
 import hashlib
+import math
 import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
-from itertools import accumulate, pairwise
+from itertools import accumulate, count, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,15 @@ import numpy as np
 from adbic_models.ledger import Ledger
 from adbic_runtime.errors import AdbicError
 from adbic_runtime.imaging.folders import class_folders
+from adbic_runtime.imaging.lists import read_class_set
 from adbic_trainers.settings import Settings
 
 ORDER_SEED = 1993
 _FREE_TO_CHANGE = "threads", "device", "allow_tiny_classes"
 Files = dict[str, list[str]]
+VALIDATION_SHARE = 0.1
+# What transfers best to a reference that is held out: see benchmarks/held_out_reference.py.
+OBJECTIVE, SHRINKAGE = "likelihood", 0.1
 
 
 @dataclass(frozen=True)
@@ -132,3 +137,42 @@ def grouped(names: Sequence[str], sizes: Sequence[int]) -> list[list[str]]:
     if sum(sizes) != len(names):
         raise AdbicError(f"the groups add up to {sum(sizes)} classes, but there are {len(names)}")
     return [list(names[start:stop]) for start, stop in pairwise([0, *accumulate(sizes)])]
+
+
+def reference_pool(folder: Path, exclude: Path | None, name: str | None) -> Dataset:
+    """The classes to draw from. Without a test or val folder, a tenth of each is held out."""
+    excluded = read_class_set(exclude) if exclude else []
+    if (folder / "train").is_dir() and any((folder / each).is_dir() for each in ("test", "val")):
+        pool = Dataset.load(folder)
+    else:
+        pool = Dataset.split(folder, VALIDATION_SHARE)
+    for unknown in sorted(set(excluded) - pool.train.keys()):
+        raise AdbicError(f"{folder}: has no class {unknown} to exclude")
+    train = {key: paths for key, paths in pool.train.items() if key not in excluded}
+    return Dataset(name or pool.name, train, pool.test)
+
+
+def reference_plans(
+    pool: Dataset, classes: int, states: int, references: int, settings: Settings, out: Path
+) -> list[Plan]:
+    """Reference r is the same however many are asked for, so more can be added later."""
+    if math.perm(len(pool.train), classes) < references:
+        raise AdbicError(
+            f"{pool.name}: {len(pool.train)} classes are too few "
+            f"for {references} different draws of {classes}"
+        )
+    sizes = even_sizes(classes, states)
+    draws: list[list[str]] = []
+    seeds = count(1)
+    while len(draws) < references:
+        if (draw := shuffled(list(pool.train), next(seeds))[:classes]) not in draws:
+            draws.append(draw)
+    return [
+        Plan(
+            replace(pool, name=f"{pool.name} draw {number}"),
+            grouped(draw, sizes),
+            replace(settings, seed=settings.seed + number),
+            out / f"reference_{number:02}",
+        )
+        for number, draw in enumerate(draws, 1)
+    ]

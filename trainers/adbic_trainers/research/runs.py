@@ -26,7 +26,7 @@ from adbic_runtime.serving.parallel import usable_cores
 from adbic_trainers import dataset, pipeline
 from adbic_trainers.methods.registry import METHODS, method_named
 from adbic_trainers.methods.state import State
-from adbic_trainers.research.held_out import HeldOut
+from adbic_trainers.research.evaluation import HeldOut
 from adbic_trainers.research.plans import Plan
 from adbic_trainers.settings import Settings
 from adbic_trainers.training.backbone import new_model
@@ -158,10 +158,15 @@ def _learn(plan: Plan) -> None:
     model = storage.load(checkpoint_path(plan.out, done)) if done else new_model(settings)
     if done:
         log.info("%s: resuming after state %d", plan.out, done)
-    needed = plan.groups[0 if method.needs_old_images else done :]
-    how = plan.class_names, model.backbone, plan.out, settings.threads
-    train_files = {name: plan.dataset.train[name] for group in needed for name in group}
-    with dataset.read(train_files, *how) as train, dataset.read(plan.dataset.test, *how) as test:
+    skipped, how = (
+        0 if method.needs_old_images else len(model.class_names),
+        (model, settings, plan.out),
+    )
+    train_files = {
+        k: plan.dataset.train[k] * (at >= skipped) for at, k in enumerate(plan.class_names)
+    }
+    test_files = {name: plan.dataset.test[name] for name in plan.class_names}
+    with dataset.read(train_files, *how) as train, dataset.read(test_files, *how) as test:
         if errors := train.errors + test.errors:  # An experiment must see the whole data set.
             for error in errors[1:]:
                 log.warning("cannot read %s", error)

@@ -17,8 +17,7 @@ from adbic_models.corrections.scores import (
 from adbic_runtime.classifier import Classifier
 from adbic_runtime.errors import AdbicError, blame
 from adbic_trainers.methods.registry import method_named
-from adbic_trainers.research.evaluation import realigned
-from adbic_trainers.research.held_out import HeldOut
+from adbic_trainers.research.evaluation import HeldOut, realigned
 from adbic_trainers.research.plans import (
     Dataset,
     Plan,

@@ -52,7 +52,7 @@ def train_backbone(
     settings: Settings,
     moves_features: bool,
     hold_out: bool,
-) -> tuple[Model, Array, Array]:
+) -> tuple[Model, Array, Array | slice]:
     """The model with the old statistics carried along, the features, and the images to test on."""
     description, sizes = settings.description, [*model.group_sizes, new_classes]
     last = cast(TrainableBackbone, model.backbone)
@@ -83,7 +83,7 @@ def train_backbone(
     if description.bias != "realigned":
         head = TrainedHead(statistics, description.bias, layer=layer)
     model = replace(model, backbone=backbone, head=head, recipe=settings.recipe)
-    return model, features, unseen if hold_out else np.ones_like(unseen)
+    return model, features, unseen if hold_out else slice(None)
 
 
 def held_out(labels: Array, seed: int) -> Array:

@@ -10,10 +10,10 @@ from torch import Tensor
 from adbic_models.backbones.hardware import uses_bf16
 from adbic_models.backbones.network import Network
 from adbic_runtime.errors import AdbicError
+from adbic_runtime.files import Array
 from adbic_runtime.terminal import progress
 from adbic_trainers.dataset import Images
 from adbic_trainers.settings import Settings
-from adbic_trainers.training.augmentation import augment
 from adbic_trainers.training.recipes import LearningRate, Schedule
 
 MAX_GRADIENT_NORM = 5.0
@@ -78,3 +78,17 @@ def _optimiser(network: Network, schedule: Schedule) -> torch.optim.Optimizer:
     if schedule.adam:
         return torch.optim.AdamW(groups, weight_decay=decay)
     return torch.optim.SGD(groups, momentum=0.9, nesterov=True, weight_decay=decay, fused=True)
+
+
+def augment(pixels: Array, rng: np.random.Generator, flip: bool) -> Array:
+    """Shift each image by up to an eighth of its side, over black, and mirror half of them."""
+    count, size = pixels.shape[:2]
+    pad = size // 8
+    padded = np.pad(pixels, ((0, 0), (pad, pad), (pad, pad), (0, 0)))
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (size, size, 3), (1, 2, 3))
+    top, left = rng.integers(2 * pad + 1, size=(2, count))
+    shifted: Array = windows[np.arange(count), top, left, 0]
+    if flip:
+        mirrored = rng.random(count) < 0.5
+        shifted[mirrored] = shifted[mirrored, :, ::-1]
+    return shifted
