@@ -55,6 +55,14 @@ def read_label_file(file: StrPath) -> dict[str, list[str]]:
     return classes
 
 
+def read_image_list(file: StrPath) -> list[str]:
+    """The path in every row, whether it has a label or not. One column of paths will do."""
+    with reading(file, "a CSV of paths"):
+        text = read_text(file)
+        text = text if set(DELIMITERS) & set(text) else ",\n".join([*text.splitlines(), ""])
+        return _located([path for _, path, _ in _entries(text)], os.path.dirname(file))
+
+
 def _refuse_near_twins(entries: list[Entry]) -> None:
     """`Apple` beside `apple` is most often a slip. Single letters, such as A and a, are not."""
     spellings: dict[str, str] = {}

@@ -11,7 +11,7 @@ import numpy as np
 
 from adbic_runtime.errors import AdbicError, StrPath
 from adbic_runtime.imaging.folders import class_folders, find_images
-from adbic_runtime.imaging.label_files import read_label_file
+from adbic_runtime.imaging.label_files import read_image_list, read_label_file
 from adbic_runtime.imaging.lists import class_name
 from adbic_runtime.imaging.reader import ImageSource, detached, is_one_image, path_of
 
@@ -63,14 +63,16 @@ def sample_images(given: Unlabelled, most: int) -> list[ImageSource]:
 
 def _flattened(given: Any) -> Iterator[ImageSource]:
     path = path_of(given)
-    if isinstance(given, Mapping) or (path and path.lower().endswith((".csv", ".tsv"))):
-        yield from chain.from_iterable(_read(given).values())
+    if path and path.lower().endswith((".csv", ".tsv")):
+        yield from read_image_list(path)
     elif path is not None:
         yield from find_images([path])
     elif is_one_image(given) or not isinstance(given, Iterable):
         yield detached(given)
     else:
-        yield from chain.from_iterable(map(_flattened, given))
+        yield from chain.from_iterable(
+            map(_flattened, given.values() if isinstance(given, Mapping) else given)
+        )
 
 
 def name_of(image: ImageSource, label: str, index: int) -> str:

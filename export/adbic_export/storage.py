@@ -84,7 +84,7 @@ def check_replaces(path: StrPath, new: Ledger, kind: Kind, importing: bool = Fal
         )
     for name, other in _twins(old.class_names, new):
         raise AdbicError(
-            f"{path}: has the class {other}, and would gain {name}; spell them alike, "
+            f"{path}: would have both {other} and {name}; spell them alike, "
             "or add --overwrite if they are two classes"
         )
     disputed = new.entries["disputed"] & ~new.is_recorded_in(old)
@@ -105,7 +105,7 @@ def _twins(old: list[str], new: Ledger) -> list[tuple[str, str]]:
     """Single letters, such as A and a, are often classes of their own."""
     kept, added = set(old).intersection(new.class_names), set(new.class_names).difference(old)
     pairs = similar_names(sorted(kept), sorted(added))
-    return [(name, other) for name, other in pairs if other in kept and len(name) > 1]
+    return [(name, other) for name, other in pairs if len(name) > 1]
 
 
 def _lost(old: Ledger, new: Ledger) -> str:
@@ -116,6 +116,6 @@ def _lost(old: Ledger, new: Ledger) -> str:
     labels = old.entries["label"][live & ~old.is_recorded_in(new)]
     names = [old.class_names[label] for label in labels[:1]]
     for name in names + [key for key, n in old.unrecorded.items() if new.unrecorded.get(key) != n]:
-        return f"other images, such as of {name},"
+        return f"other images or weights, such as of {name},"
     returning = np.isin(old.entries["hash"][~live], new.hashes()).any()
     return "a forget or remove step" * bool(returning)

@@ -81,7 +81,7 @@ def _check_base(first: Ledger, second: Ledger, base: Ledger) -> None:
     if shared and not base.descends_from(version := shared[-1]["version"]):
         raise AdbicError(
             f"it and the other model both come from version {version}, which a "
-            f"{shared[-1]['action']} step wrote; give that model as --base"
+            f"{shared[-1]['action']} step wrote; give that model, or one made alike, as --base"
             + f", and not version {base.version}"
             * bool(base.steps)
         )
@@ -114,6 +114,11 @@ def _new_names(first: Ledger, second: Ledger, base: Ledger) -> list[Names]:
                     f"it and the other model have edited the base's class {name} in different "
                     "ways; make the same edit in both first"
                 )
+    for side, target in zip((first, second), targets, strict=False):
+        for name in sorted({*side.class_names}.difference(target).intersection(target.values())):
+            raise AdbicError(
+                f"one of the two has a new class {name}, and the other an old one of that name"
+            )
     return targets
 
 
@@ -157,7 +162,7 @@ def _summed(ledgers: list[Ledger], groups: list[list[str]]) -> Ledger:
     if count := (total > most).sum():
         raise AdbicError(
             f"it and the other model have both learned {count} of the same images; give the model "
-            "that they come from as --base, or forget those images in one of them"
+            "that they come from as --base, or forget those in both, merge, and learn them again"
         )
     order = np.argsort(pair, kind="stable")
     repeat = np.empty(len(rows), int)

@@ -132,8 +132,11 @@ def test_no_road_leads_to_a_class_that_could_be_redrawn(model, train, tmp_path):
 def test_a_mistake_does_not_replace_its_source_unless_forced(model, train):
     before = model.read_bytes()
     swapped = train({"blue": arrays("red", 5, 1), "red": arrays("blue", 5, 1)})
+    refused(
+        *swapped, written(swapped[1].with_name("new"), {"x": arrays("cyan", 12)}), says=["kept"]
+    )
     refused(*swapped, says=[model, "contradict", "--overwrite"])
-    refused(*train({"Red": arrays("red", 5, 2)}), says=[model, "has the class red", "Red"])
+    refused(*train({"Red": arrays("red", 5, 2)}), says=[model, "both red and Red"])
     dry = adbic(*swapped, "--dry-run")
     assert dry.out.count("mislabelled") == 10 and "is refused" in dry.err
     assert model.read_bytes() == before
@@ -231,3 +234,18 @@ def test_forgetting_is_refused_after_training_and_after_int8(home, work, tmp_pat
     small.learn(step)
     assert not small.forget(step).errors
     assert_same(small.model, load(out))
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["path,label\n{},red\n{},\n", "path;label\n{};\n{};\n", "path\r\n{}\r\n{}\r\n", "{}\n{}"],
+)
+def test_a_csv_to_forget_needs_no_labels(home, tmp_path, text):
+    written(tmp_path, FIRST)
+    (tmp_path / "list.csv").write_text(text.format("red/0.png", "red/1.png"), newline="")
+    assert Learner.load(home / "m.onnx").forget(tmp_path / "list.csv").images == 2
+
+
+def test_most_of_a_class_is_forgotten_in_another_runtime_one_image_at_a_time(home):
+    learner = Learner.load(home / "m.onnx", allow_tiny_classes=True)
+    assert not any(learner.forget(image).errors for image in FIRST["red"][1:])

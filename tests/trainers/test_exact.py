@@ -238,3 +238,11 @@ def test_forgetting_a_step_restores_the_scores(start, step):
     for image in POOL[::20]:
         then, now = before.predict(image).scores, learner.predict(image).scores
         np.testing.assert_allclose(now, then, atol=1e-3 * np.abs(then).max())
+
+
+def test_two_classes_of_one_site_do_not_become_one_by_the_others_rename(start):
+    north, south = sites_from(start)
+    north.rename("blue", "navy")
+    south.learn({"navy": arrays("pink", 5)})
+    with pytest.raises(AdbicError, match="new class navy"):
+        north.merge(south)

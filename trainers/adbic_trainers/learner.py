@@ -125,8 +125,8 @@ class Learner:
             raise AdbicError("--unlabelled is only for a model that was imported without images")
 
         def check(ledger: Ledger) -> None:
-            if out and not overwrite:
-                storage.check_replaces(out, ledger, storage.kind_for(out))
+            if target and not overwrite:
+                storage.check_replaces(target, ledger, storage.kind_for(target))
 
         with ExitStack() as stack:
             reader: Any = import_module("adbic_trainers.distributed") if ray else dataset
@@ -138,16 +138,18 @@ class Learner:
                 if not (pool := stack.enter_context(reader.read(sample, *how))):
                     raise AdbicError(f"no unlabelled image could be read; {pool.errors[0]}")
             (given := stack.enter_context(reader.read(files, *how))).check_enough_read(files)
-            groups, early = [*model.ledger.groups, *filter(None, [new])], None if dry_run else check
+            groups = [*model.ledger.groups, *filter(None, [new])]
             unread = f" (left out: {'; '.join(given.errors[:3])})" * bool(given.errors)
             with blame(_called(images) + unread):
-                update = pipeline.learn(model, given, groups, settings, pool, check=early)
+                update = pipeline.learn(model, given, groups, settings, pool, check=check)
             review = Review.of(update, given, given.errors + (pool.errors if pool else []))
         if dry_run:
             try:
-                check(update.model.ledger)
+                if out := out or (str(self._name) if self._stored else None):
+                    storage.check_output(model, out, storage.kind_for(out))
+                    storage.check_replaces(out, update.model.ledger, storage.kind_for(out))
             except AdbicError as error:
-                log.warning("without --dry-run, this is refused: %s", error)
+                log.warning("without --dry-run or --overwrite, this is refused: %s", error)
         elif update.model is not self._stored or out != self._name or not os.path.exists(str(out)):
             self._become(update.model, out, overwrite)  # A retried job leaves its file as it is.
         return review

@@ -186,10 +186,10 @@ def _take_out(head: Head, plan: Plan, features: Array) -> Head:
         return head
     leaving, labels, gaps = features[plan.sources], plan.removed["label"], _moved(plan, features)
     after, exact = head.remove(leaving, labels, plan.removed["weight"]), gaps <= SAME_SIGNATURE
-    if (whitening := after.statistics.exact_whitening(head.statistics)) is None:
-        after, exact[:] = replace(after, statistics=after.statistics.repaired()), False
-    elif (unknown := np.isnan(gaps)).any():
-        # With a share s of r r' left in the scatter S, r' inverse(S) r is at most 1 / s.
+    slack = 0.05 if (unknown := np.isnan(gaps)).any() else 1.0  # The proof below needs less.
+    if (whitening := after.statistics.exact_whitening(head.statistics, slack)) is None:
+        after = replace(after, statistics=after.statistics.repaired())
+    else:  # With a share s of r r' left in the scatter S, r' inverse(S) r is at most 1 / s.
         white = (unit_length(leaving[unknown]) - head.means_of(labels[unknown])) @ whitening.T
         exact[unknown] = np.square(white).sum(1) * MOST_TRACE > after.statistics.images
     plan.new_entries["residue"][plan.sources[~exact]] = True
@@ -197,9 +197,9 @@ def _take_out(head: Head, plan: Plan, features: Array) -> Head:
 
 
 def _disputed(head: Head, features: Array, labels: Array) -> Array:
-    """The labels that contradict `head`, if most of them do. A hard image leaves it unsure."""
+    """The labels of known classes that contradict `head`, if most do. A hard image does not."""
     disputed, known = np.zeros(len(labels), bool), np.flatnonzero(labels < head.classes)
-    most = max(LEAST_CONTRADICTIONS, len(labels) // 2 + 1)
+    most = max(LEAST_CONTRADICTIONS, len(known) // 2 + 1)
     if len(known) >= most and head.statistics.counts.all():
         shares = head.probabilities(features[known])
         own = shares[np.arange(len(known)), labels[known]]

@@ -54,10 +54,13 @@ def _from_pixels(update: Update, given: ImageSet) -> Iterator[Doubt]:
             ending = "; counted once" if first[1] == label else across
             yield Doubt("duplicate", name, f"is the same as {first[0]}{ending}")
         firsts.setdefault(facts["hash"], (name, label))
-    for name, label in zip(
-        update.images.where(plan.sources).names, plan.removed["label"], strict=True
-    ):
-        yield Doubt("duplicate", name, f"was learned before as {names[label]}, and has moved")
+    moved, traces = (
+        update.images.where(plan.sources).names,
+        plan.new_entries["residue"][plan.sources],
+    )
+    for name, label, trace in zip(moved, plan.removed["label"], traces, strict=True):
+        ending = "has moved, but for a trace in the covariance" if trace else "has moved"
+        yield Doubt("duplicate", name, f"was learned before as {names[label]}, and {ending}")
 
 
 def _mislabelled(update: Update) -> Iterator[Doubt]:

@@ -19,7 +19,7 @@ from adbic_runtime.updates.covariance import symmetric
 # This value calibrates confidence on reference data; it changes no answer.
 TEMPERATURE = 2.3
 DRAWN_NOISE = 4096
-ROUNDING = 1e-6  # of a feature in float32
+ROUNDING = 5e-5  # Two runtimes' features of one image differ by a fifth of this.
 CHUNK = 4096  # images that are measured at once
 
 
@@ -77,15 +77,15 @@ class Statistics:
         vars(result).update(values)
         return result
 
-    def exact_whitening(self, before: "Statistics") -> Array | None:
+    def exact_whitening(self, before: "Statistics", slack: float = 1.0) -> Array | None:
         """With no shrinkage, after images were taken out of `before`.
 
         It is None if the covariance is not positive semi-definite, beyond rounding: what was
         taken out had then never been put in.
         """
-        floor = ROUNDING * np.sqrt(np.trace(before.covariance)) + 1e-15
+        floor = slack * ROUNDING * np.sqrt(np.trace(before.covariance) * before.images) + 1e-15
         matrix = self.covariance.astype(np.float64)
-        matrix.flat[:: len(matrix) + 1] += floor * before.images / max(1, self.images)
+        matrix.flat[:: len(matrix) + 1] += floor / max(1, self.images)
         try:
             return inverse_root(matrix)
         except np.linalg.LinAlgError:
