@@ -6,17 +6,22 @@ from typing import TYPE_CHECKING, Any
 from adbic_runtime import AdbicError, Classifier, ImageError, Prediction, Table
 
 if TYPE_CHECKING:
-    from adbic_export.correcting import correct_model as correct
-    from adbic_trainers import Learner, Method, Review, import_model, register_method
+    from adbic_trainers import (
+        Learner,
+        Method,
+        Review,
+        correct,
+        drift,
+        import_model,
+        register_method,
+    )
 
 __all__ = ["AdbicError", "Classifier", "ImageError", "Learner", "Method", "Prediction", "Review"]
-__all__ += ["Table", "correct", "import_model", "register_method"]
-
-# What learns is imported on use, so that serving starts quickly and needs no more than it must.
-_ELSEWHERE = {"correct": "adbic_export.correcting:correct_model"}
+__all__ += ["Table", "correct", "drift", "import_model", "register_method"]
 
 
 def __getattr__(name: str) -> Any:
+    """What learns is imported on use, so that serving starts quickly and stays lean."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return resolve_name(_ELSEWHERE.get(name, f"adbic_trainers:{name}"))
+    return resolve_name(f"adbic_trainers:{name}")

@@ -32,7 +32,7 @@ out_option = click.option(
 @click.option(
     "--unlabelled",
     type=PATH,
-    help="Any images of an imported model's classes, to keep them better.",
+    help="An inbox to adapt to, or any images of an imported model's classes.",
 )
 @overwrite_option
 @ray_option

@@ -21,7 +21,7 @@ _LOGS = ("adbic", "adbic_runtime", "adbic_models", "adbic_export", "adbic_traine
 _MODULE_EXTRAS = {"faiss": "remind", "ray": "ray"}
 _COMMAND_EXTRAS = {
     **dict.fromkeys(["export", "import"], "export"),
-    "correct": "learn",
+    **dict.fromkeys(["correct", "drift"], "learn"),
     "predict": "html",
     "report": "report",
     "demo": "demo",

@@ -44,10 +44,10 @@ class Answers:
     confidence: float  # the mean
 
     @classmethod
-    def of(cls, scores: Array, group_sizes: list[int]) -> "Answers":
+    def of(cls, scores: Array, probabilities: Array, group_sizes: list[int]) -> "Answers":
         groups = group_of(group_sizes)[scores.argmax(1)]
         shares = 100 * np.bincount(groups, minlength=len(group_sizes)) / len(groups)
-        return cls(shares.tolist(), float(100 * softmax(scores).max(1).mean()))
+        return cls(shares.tolist(), float(100 * probabilities.max(1).mean()))
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def correct_model(
     """Write `model` to `out`, corrected if the images show that it favours its newer classes.
 
     `images` are a folder, or a list of files, folders, PIL images and arrays. A model with class
-    statistics is realigned instead, as in an export, which does better.
+    statistics is realigned instead, as in an export. `adbic.correct` adapts those as well.
     """
     if Path(out).suffix.lower() != ".onnx":
         raise AdbicError(f"{out}: --out must end in .onnx")
@@ -87,7 +87,7 @@ def correct_model(
             path.write_bytes(b"".join(checksummed([served(loaded, choose_correction(loaded))])))
         classifier = Classifier(path, threads=threads)
         content, info, ledger = path.read_bytes(), classifier.info, read_ledger(path)
-        scores, errors = _score_sample(classifier, images)
+        scores, probabilities, errors = _score_sample(classifier, images)
         del classifier
     known = _known_verdict(info, written)
     with blame(path_of(images) or model):
@@ -97,8 +97,10 @@ def correct_model(
             content = _folded(content, change, info)
     storage.write([content], ledger, out, written, overwrite)
     log.info("wrote %s", out)
-    before = Answers.of(scores, info.group_sizes)
-    after = Answers.of(change(scores), info.group_sizes) if change else before
+    before = after = Answers.of(scores, probabilities, info.group_sizes)
+    if change:
+        probabilities = softmax(scores := change(scores)) * probabilities.sum(1, keepdims=True)
+        after = Answers.of(scores, probabilities, info.group_sizes)
     reason = known or (
         "it favours its newer classes"
         if change
@@ -109,27 +111,28 @@ def correct_model(
 
 def _known_verdict(info: ModelInfo, kind: Kind) -> str | None:
     """Why no image could show the model to be biased, if its file says so."""
+    if kind is Kind.MODEL and (info.correction == Remedy.REALIGN or info.bias == "realigned"):
+        return "it is realigned; to adapt to a camera, correct its learnable model or checkpoint"
     if len(info.group_sizes) < 2:
         return "it has one group of classes; if they were learned in turn, import it with --groups"
-    if info.correction == Remedy.REALIGN or info.bias == "realigned":
-        return "it is realigned from its class statistics, which does better"
     if kind is Kind.LEARNABLE:
         return "its last layer follows from what it has learned, and would lose any correction"
     return "its classes were learned together" if info.bias == "none" else None
 
 
-def _score_sample(classifier: Classifier, images: Unlabelled) -> tuple[Array, list[str]]:
-    """The scores of a fixed random sample, and an error for each of it that cannot be read."""
+def _score_sample(classifier: Classifier, images: Unlabelled) -> tuple[Array, Array, list[str]]:
+    """The scores and probabilities of a fixed random sample, and an error for each bad image."""
     sample = sample_images(images, min(MOST_IMAGES, MOST_SCORES // len(classifier.class_names)))
     rows, errors = [], []
     for answer in progress(classifier.predict_many(sample), total=len(sample), unit=" images"):
         if answer.scores is None:
             errors.append(f"{answer.path or 'an image in memory'}: {answer.error}")
         else:
-            rows.append(answer.scores)
+            rows.append(np.array([answer.scores, answer.probabilities]))
     if not rows:
         raise AdbicError(f"no image could be read; {errors[0]}")
-    return np.stack(rows), errors
+    scores, probabilities = np.stack(rows, 1)
+    return scores, probabilities, errors
 
 
 def _folded(content: bytes, change: Affine, info: ModelInfo) -> bytes:

@@ -24,6 +24,7 @@ ENTRY = np.dtype(
         ("original", "i8"),  # the hash that it shares with its near-duplicates
         ("signature", "f4", 3),  # of the features that were counted; NaN if it is not known
         ("weight", "f4"),  # in the calibration
+        ("condition", "i8"),  # that it was taken under: see shift/conditions.py
         ("trained", "?"),  # The network was trained on it.
         ("residue", "?"),  # The covariance holds a trace of it that cannot be taken out.
         ("disputed", "?"),  # It came in a step that contradicted the model. This is never stored.

@@ -14,6 +14,8 @@ from adbic_models.heads.statistics import Statistics, pool
 from adbic_models.ledger import FORGOTTEN, Ledger, find
 from adbic_models.model import Model
 from adbic_models.readout import unit_length
+from adbic_models.shift.conditions import HOME, Sample
+from adbic_models.shift.placing import condition_of
 from adbic_runtime.errors import AdbicError
 from adbic_runtime.files import Array
 
@@ -67,12 +69,35 @@ def merge(first: Model, second: Model, base: Model | None, allow_tiny_classes: b
         raise AdbicError("its statistics do not hold the base's, so no merge would be exact")
     # One side may have forgotten all the images of a class.
     empty = {name: "" for name, n in zip(ledger.class_names, total.counts, strict=True) if not n}
-    model = Model(backbone, GaussianHead(total), ledger, first.method, first.recipe).regroup(empty)
+    head = _with_conditions(total, models, parts(ledger), ledger)
+    model = Model(backbone, head, ledger, first.method, first.recipe).regroup(empty)
     if not allow_tiny_classes:
         model.ledger.check_private(*ledgers[:2])
-    head = GaussianHead(calibrate(pool_evidence(model.head.statistics, parts(model.ledger))))
+    statistics = calibrate(pool_evidence(model.head.statistics, parts(model.ledger)))
+    head = replace(model.gaussian_head(), statistics=statistics)
     gained = np.isin(model.ledger.hashes(), first.ledger.hashes(), invert=True).sum()
     return replace(model, head=head).record("merge", int(gained))
+
+
+def _with_conditions(
+    total: Statistics, models: list[Model], parts: list[tuple[Statistics, Array, int]], into: Ledger
+) -> GaussianHead:
+    """The conditions are summed too, and the first model's inbox stays. It may change `into`."""
+    heads, classes = [each.gaussian_head() for each in models], len(total.counts)
+    head = heads[0].regrouped(total, parts[0][1])
+    conditions = head.conditions
+    for other, (_, columns, sign) in zip(heads[1:], parts[1:], strict=True):
+        for key, sample in other.conditions.regroup(columns, classes).samples.items():
+            conditions = conditions.plus(key, sample, sign)
+    head = replace(head, conditions=conditions)
+    if len(models) > 2:
+        return head
+    # With no base, each site's first camera is its own HOME.
+    home = heads[1].conditions.home(Sample.counted_by(parts[1][0])).regroup(parts[1][1], classes)
+    entries = into.entries
+    theirs = np.isin(entries["hash"], models[1].ledger.hashes()) & (entries["condition"] == HOME)
+    entries["condition"][theirs] = key = condition_of(head, home, entries["hash"][theirs])
+    return replace(head, conditions=conditions.plus(key, home))
 
 
 def _check_base(first: Ledger, second: Ledger, base: Ledger) -> None:

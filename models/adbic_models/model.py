@@ -11,6 +11,7 @@ from adbic_models.heads.imported import ImportedHead
 from adbic_models.heads.statistics import Statistics, pool
 from adbic_models.ledger import Ledger, imported_ledger
 from adbic_models.readout import Readout
+from adbic_models.shift.placing import settled
 from adbic_runtime.errors import AdbicError
 from adbic_runtime.table import sizes_by_state
 
@@ -63,8 +64,16 @@ class Model:
 
     def record(self, action: str, images: int = 0, classes: Sequence[str] = ()) -> "Model":
         """End a step, with a new version. `classes` are those that it made or changed."""
-        content = self.head.statistics.means.tobytes()
-        return replace(self, ledger=self.ledger.record(action, images, classes, content))
+        head, ledger, content = self.head, self.ledger, self.head.statistics.means.tobytes()
+        if isinstance(head, GaussianHead):
+            head, ledger = settled(head, ledger)
+            content += head.inbox.hashes.tobytes() if head.inbox else b""
+        return replace(self, head=head, ledger=ledger.record(action, images, classes, content))
+
+    def without_inbox(self) -> "Model":
+        if not (head := self.gaussian_head()).inbox:
+            raise AdbicError("is not adapted to any inbox")
+        return replace(self, head=replace(head, inbox=None)).record("uncorrect")
 
     def regroup(self, targets: Mapping[str, str | None]) -> "Model":
         """See `Ledger.regroup`."""
@@ -78,7 +87,8 @@ class Model:
         if classes == kept.sum():
             head = self.head.select(kept)
         else:
-            head = GaussianHead(pool([(self.mergeable_statistics(), columns, 1)], classes))
+            statistics = pool([(self.mergeable_statistics(), columns, 1)], classes)
+            head = self.gaussian_head().regrouped(statistics, columns)
             kept = self.ledger.keepers(targets)
         backbone = self.backbone.select(kept, self.group_sizes)
         return replace(self, backbone=backbone, head=head, ledger=ledger)
@@ -117,5 +127,6 @@ class Model:
     @classmethod
     def from_stored(cls, backbone: Backbone, stored: dict[str, Any]) -> "Model":
         head = HEADS[stored["head"]["kind"]].from_stored(stored["head"])
+        head = head.on(backbone.name) if isinstance(head, GaussianHead) else head
         ledger = Ledger.from_stored(stored["ledger"])
         return cls(backbone, head, ledger, stored["method"], stored["recipe"])

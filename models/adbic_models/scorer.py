@@ -7,9 +7,9 @@ import numpy as np
 from adbic_models.corrections.choice import Correction
 from adbic_models.heads.gaussian import GaussianHead
 from adbic_models.heads.in_distribution import InDistribution
-from adbic_models.heads.statistics import Statistics
 from adbic_models.model import Model
 from adbic_models.readout import Readout, unit_length
+from adbic_models.shift.served import Served
 from adbic_runtime.files import Array
 from adbic_runtime.scoring.metrics import softmax
 
@@ -18,6 +18,7 @@ SURE_DEVIATIONS = 1.85
 FEW_IMAGES = 70  # or twice as many if the spread was measured on only this many images,
 LEAST_SHARE = 0.15  # and this share of the way from there to its own mean,
 MOST_DISTANCE = 0.25  # and if the image is near that mean.
+ADAPTED_MARGIN = 0.6  # of that margin, once it has learned from the answers to an inbox
 MOST_COMPARED = 256  # classes, in finding how far a class usually lies from its nearest
 
 
@@ -29,14 +30,12 @@ class EarlyExit:
     least_margin: float  # between the two highest scores
 
     @classmethod
-    def of(cls, statistics: Statistics, width: int) -> "EarlyExit":
-        solved = statistics.solved
-        leading = solved.leading(width)
+    def of(cls, served: Served, width: int) -> "EarlyExit":
+        statistics, solved, leading = served.statistics, served.solved, served.leading(width)
         lengths = np.square(leading.centres).sum(1)
         # Its scores are smaller, as its classes lie closer together.
         share = (lengths.sum() + 1e-12) / (np.square(solved.centres).sum() + 1e-12)
-        temperature = share * statistics.temperature
-        readout = leading.readout(temperature, normalize=False)
+        temperature = share * served.temperature
         # The margin is a distance to the boundary, times the distance between the two classes.
         centres, sample = leading.centres, np.argsort(lengths)[:: -(-len(lengths) // MOST_COMPARED)]
         apart = lengths[sample, None] + lengths - 2 * centres[sample] @ centres.T
@@ -45,7 +44,8 @@ class EarlyExit:
         deviations = SURE_DEVIATIONS * (1 + FEW_IMAGES / freedom)
         nearest = apart.min(1).clip(0).mean()
         margin = max(deviations * np.sqrt(nearest), LEAST_SHARE * nearest / 2) / temperature
-        return cls(InDistribution.of(statistics, readout, temperature), float(margin))
+        margin *= ADAPTED_MARGIN if served.is_adapted else 1
+        return cls(InDistribution.of(served, leading, temperature, normalize=False), float(margin))
 
     @property
     def readout(self) -> Readout:
@@ -66,7 +66,7 @@ class Scorer:
         if not isinstance(head, GaussianHead):
             return cls(readout)
         if width and readout is head.discriminant:
-            return cls(readout, head.in_distribution, EarlyExit.of(head.statistics, width))
+            return cls(readout, head.in_distribution, EarlyExit.of(head.served, width))
         return cls(readout, head.in_distribution)
 
     def __call__(self, features: Array) -> tuple[Array, Array]:

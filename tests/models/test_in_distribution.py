@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from adbic_models.heads.in_distribution import InDistribution
+from adbic_models.heads.gaussian import GaussianHead
 from adbic_models.heads.statistics import measure
 from adbic_models.readout import unit_length
 from adbic_models.scorer import EarlyExit, Scorer
@@ -18,8 +18,8 @@ def drawn(centres, each, spread, rng):
 
 
 def head_of(statistics):
-    readout = statistics.discriminant()
-    return Scorer(readout, InDistribution.of(statistics, readout, statistics.temperature))
+    head = GaussianHead(statistics)
+    return Scorer(head.readout, head.in_distribution)
 
 
 @pytest.mark.parametrize(("classes", "each"), [(2, 4), (2, 100), (30, 5)])
@@ -37,7 +37,9 @@ def test_classes_that_cannot_be_told_apart_give_finite_answers():
     features = unit_length(np.ones((2, WIDTH), "f4"))
     statistics = measure(features, np.arange(2))
     head = head_of(statistics)
-    _, shares = Scorer(head.readout, head.in_distribution, EarlyExit.of(statistics, 50))(features)
+    _, shares = Scorer(
+        head.readout, head.in_distribution, EarlyExit.of(GaussianHead(statistics).served, 50)
+    )(features)
     np.testing.assert_allclose(shares, 0.5, atol=0.05)
 
 
@@ -47,5 +49,5 @@ def test_the_early_exits_discriminant_is_that_of_the_leading_features():
     statistics, width = measure(features, labels), 20
     offsets = (statistics.means - statistics.means.mean(0))[:, :width]
     expected = np.linalg.solve(statistics.covariance[:width, :width], offsets.T).T
-    weight = EarlyExit.of(statistics, width).readout.weight
+    weight = EarlyExit.of(GaussianHead(statistics).served, width).readout.weight
     np.testing.assert_allclose(unit_length(weight), unit_length(expected), atol=0.01)

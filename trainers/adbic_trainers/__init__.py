@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from adbic_runtime.errors import AdbicError
+    from adbic_trainers.adapting import correct, drift
     from adbic_trainers.importing import import_model
     from adbic_trainers.learner import Learner
     from adbic_trainers.methods.base import Method
@@ -12,12 +13,15 @@ if TYPE_CHECKING:
     from adbic_trainers.review import Review
 
 __all__ = ["AdbicError", "Learner", "Method", "Review", "import_model", "register_method"]
+__all__ += ["correct", "drift"]
 
 # Imported on use, since Method needs torch.
 _HOMES = {
     "Method": "methods.base",
     "register_method": "methods.registry",
     "import_model": "importing",
+    "correct": "adapting",
+    "drift": "adapting",
 }
 
 

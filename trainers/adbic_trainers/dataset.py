@@ -60,6 +60,11 @@ class ImageSet(ABC):
     def where(self, chosen: Array) -> Self:
         return replace(self, slots=self.slots[chosen], labels=self.labels[chosen])
 
+    def informative(self, excluded: Array | Sequence[int] = ()) -> Self:
+        """Without blank images, copies, and those whose hash is `excluded`."""
+        useful = self.where(~np.isin(self.hashes, excluded) & ~self.facts["blank"][self.slots])
+        return useful.where(np.sort(np.unique(useful.hashes, return_index=True)[1]))
+
     @property
     def hashes(self) -> Array:
         hashes: Array = self.facts["hash"][self.slots]

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 
 from adbic_export import storage
+from adbic_export.correcting import Findings
 from adbic_models import merging
 from adbic_models.corrections.choice import choose_correction
 from adbic_models.heads.imported import ImportedHead
 from adbic_models.ledger import Ledger
 from adbic_models.model import Model
 from adbic_models.scorer import Scorer
+from adbic_models.shift.drift import sample_size
 from adbic_runtime.arguments import checks_types
 from adbic_runtime.errors import AdbicError, StrPath, blame
 from adbic_runtime.files import Array
@@ -33,7 +35,8 @@ from adbic_runtime.prediction import Prediction
 from adbic_runtime.scoring.evaluation import evaluate_predictions
 from adbic_runtime.table import Table
 from adbic_trainers import dataset, pipeline
-from adbic_trainers.dataset import Files
+from adbic_trainers.dataset import Files, ImageSet
+from adbic_trainers.inbox import Drift, adapt, drift_of
 from adbic_trainers.pipeline import Forgotten
 from adbic_trainers.review import Review
 from adbic_trainers.settings import Settings
@@ -112,7 +115,8 @@ class Learner:
 
         With `out` it also saves, having made sure before the long work that it can. A `dry_run`
         only reviews. `ray` is the address of a cluster to extract features on. `unlabelled` is a
-        folder or a list of images, which help an imported model to keep its own classes.
+        folder or a list of images, which it adapts to as `correct` does, or which help an
+        imported model to keep its own classes.
         """
         found, old, target = labelled_images(images), self.class_names, None if dry_run else out
         new = sorted(found.keys() - set(old))
@@ -121,8 +125,6 @@ class Learner:
         model, settings = self._starting_point(files)
         if target:
             storage.check_output(model, target, storage.kind_for(target))
-        if unlabelled is not None and not isinstance(model.head, ImportedHead):
-            raise AdbicError("--unlabelled is only for a model that was imported without images")
 
         def check(ledger: Ledger) -> None:
             if target and not overwrite:
@@ -134,7 +136,7 @@ class Learner:
                 stack.enter_context(reader.cluster.connected(ray))
             pool, how = None, (model, settings, target and Path(target).parent)
             if unlabelled is not None:
-                sample = {"unlabelled": sample_images(unlabelled, MOST_UNLABELLED * len(files))}
+                sample = _sample(unlabelled, model, len(files))
                 if not (pool := stack.enter_context(reader.read(sample, *how))):
                     raise AdbicError(f"no unlabelled image could be read; {pool.errors[0]}")
             (given := stack.enter_context(reader.read(files, *how))).check_enough_read(files)
@@ -167,6 +169,29 @@ class Learner:
             model, forgotten = pipeline.forget(model, given, self._given)
         self._become(model, out, overwrite)
         return forgotten
+
+    @checks_types
+    def correct(
+        self, *images: Unlabelled, out: StrPath | None = None, overwrite: bool = False
+    ) -> Findings:
+        """Adapt to the camera that unlabelled images come from, in place of any earlier inbox."""
+        if out:
+            storage.check_output(self._learned(), out, storage.kind_for(out))
+        with self._inbox(images, out and Path(out).parent) as given:
+            model, findings = adapt(self._learned(), given, self._given)
+        self._become(model, out, overwrite)
+        return findings
+
+    def undo_correction(self) -> None:
+        """Drop what `correct` did. All that was learned stays."""
+        with blame(self._name):
+            self.model = self._learned().without_inbox()
+
+    @checks_types
+    def drift(self, *images: Unlabelled) -> Drift:
+        """Whether unlabelled images come from other conditions than it knows."""
+        with self._inbox(images) as given:
+            return drift_of(self._learned(), given, self._given)
 
     @checks_types
     def evaluate(self, *images: LabelledSource) -> dict[str, Any]:
@@ -264,6 +289,18 @@ class Learner:
             raise AdbicError("nothing is learned yet; call learn first")
         return self.model
 
+    @contextmanager
+    def _inbox(self, images: tuple[Any, ...], scratch: Any = None) -> Iterator[ImageSet]:
+        model = self._learned()
+        with blame(self._name):
+            classes = model.gaussian_head().classes
+        sample = _sample(images, model, classes)
+        with dataset.read(sample, model, self._given, scratch) as given, blame(_called(images)):
+            if not given:
+                raise AdbicError(f"no image could be read; {given.errors[0]}")
+            with pipeline.numpy_within(self._given.threads):
+                yield given
+
     def _become(self, model: Model, out: StrPath | None, overwrite: bool) -> None:
         if out is not None:
             storage.save(model, out, overwrite)
@@ -289,6 +326,13 @@ class Learner:
         model, names = self._learned(), self.class_names
         rows = zip(*Scorer.of(model, choose_correction(model))(features), strict=True)
         return (Prediction.of(path, *row, names) for row in rows)
+
+
+def _sample(images: Unlabelled, model: Model, classes: int) -> Files:
+    most = (
+        MOST_UNLABELLED * classes if isinstance(model.head, ImportedHead) else sample_size(classes)
+    )
+    return {"unlabelled": sample_images(images, most)}
 
 
 def _called(given: Iterable[LabelledSource]) -> str:

@@ -13,15 +13,19 @@ from typing import Any, cast
 import numpy as np
 
 from adbic_models.heads.base import Head
+from adbic_models.heads.gaussian import GaussianHead
 from adbic_models.heads.imported import ImportedHead
 from adbic_models.heads.leave_one_out import CrossValidation
 from adbic_models.ledger import FORGOTTEN, LEAST_CLASS_IMAGES, Ledger, Plan, entries_of, signature
 from adbic_models.model import Model
 from adbic_models.readout import unit_length
-from adbic_runtime.errors import AdbicError
+from adbic_models.shift.conditions import Sample
+from adbic_models.shift.placing import condition_of, counted
+from adbic_runtime.errors import AdbicError, blame
 from adbic_runtime.files import Array
 from adbic_runtime.serving.parallel import usable_cores
 from adbic_trainers.dataset import Images, ImageSet
+from adbic_trainers.inbox import adapt
 from adbic_trainers.settings import Settings
 
 # Trains on the images. It returns their features too, and which of them are still a fair test.
@@ -92,7 +96,7 @@ def learn(
     log.info("learning %d images, new classes %d: method %s, backbone %s", *counts)
 
     moves = settings.trains_backbone(len(model.class_names), images.labels)
-    with _numpy_within(settings.threads):
+    with numpy_within(settings.threads):
         if train:
             model, features, unseen = train(model, images)
         elif moves or method.bias != "realigned":
@@ -105,27 +109,38 @@ def learn(
             model = replace(model, backbone=backbone, head=model.head.realigned())
             features, unseen = images.features(backbone, settings), slice(None)
         plan.new_entries["trained"] |= bool(train) or moves or method.bias != "realigned"
-        head, tested = _update_head(model.head, plan, features, unseen)
+        head, tested = _update_head(model, plan, features, unseen)
         model = replace(model, head=head, ledger=plan.ledger)
-        if unlabelled:
+        if unlabelled and isinstance(head, ImportedHead):
             model = _add_unlabelled(model, unlabelled, settings)
     count = len(images) + len(model.ledger.entries) - len(plan.ledger.entries)
     model = model.record("learn", count, new) if count or train else before
+    if unlabelled and isinstance(head, GaussianHead):
+        with numpy_within(settings.threads), blame("--unlabelled"):
+            model, findings = adapt(model, unlabelled, settings)
+        log.info("of the %d unlabelled images: %s", findings.images, findings.reason)
+    elif isinstance(before.head, GaussianHead) and before.head.inbox and moves:
+        log.warning("its network has changed, so it is adapted no more; run adbic correct again")
     return Update(before, model, plan, images, features, tested, moves)
 
 
 def _update_head(
-    before: Head, plan: Plan, features: Array, unseen: Array | slice
+    model: Model, plan: Plan, features: Array, unseen: Array | slice
 ) -> tuple[Head, CrossValidation]:
     """It also fills in the plan's new entries."""
-    entries, labels, head = (
-        plan.new_entries,
-        plan.new_entries["label"],
-        _take_out(before, plan, features),
-    )
+    before, entries, labels = model.head, plan.new_entries, plan.new_entries["label"]
+    head = _take_out(before, plan, features)
     entries["signature"] = signature(features)
     entries["disputed"] = _disputed(head, features, labels)
     head = head.add(features, labels)
+    if isinstance(head, GaussianHead):
+        head = head.on(model.backbone.name)
+        if not entries[
+            "trained"
+        ].any():  # Trained features set a step's images apart by themselves.
+            sample = Sample.of(features, labels, head.classes)
+            entries["condition"] = condition_of(head, sample, entries["hash"])
+            head = counted(head, entries, features)
     tested = head.cross_validate(features[unseen], labels[unseen])
     tested = replace(tested, indices=np.arange(len(labels))[unseen][tested.indices])
     head, entries["weight"][tested.indices] = head.calibrate(
@@ -137,6 +152,8 @@ def _update_head(
 def forget(model: Model, given: ImageSet, settings: Settings) -> tuple[Model, Forgotten]:
     """Take images out, as if they had never been learned. If one would leave a trace, refuse."""
     entries, known = model.ledger.entries, np.isin(given.hashes, model.ledger.hashes())
+    if inbox := isinstance(model.head, GaussianHead) and model.head.inbox:
+        known |= np.isin(given.hashes, inbox.hashes)
     for mark, remains in REMAINS.items():
         for name in given.where(np.isin(given.hashes, entries["hash"][entries[mark]])).names:
             raise _inexact(name, remains)
@@ -154,7 +171,7 @@ def forget(model: Model, given: ImageSet, settings: Settings) -> tuple[Model, Fo
     emptied = [name for name, n in counts.items() if not (n or name in model.ledger.unrecorded)]
     if not settings.allow_tiny_classes:
         plan.ledger.check_private(model.ledger)
-    with _numpy_within(settings.threads):
+    with numpy_within(settings.threads):
         features = images.features(model.backbone, settings)
         for name in images.where(plan.sources[_moved(plan, features) > SAME_SIGNATURE]).names:
             raise _inexact(name, "a part of the features that it had before training or int8")
@@ -164,6 +181,10 @@ def forget(model: Model, given: ImageSet, settings: Settings) -> tuple[Model, Fo
         head, _ = after.head.calibrate(model.head, columns, CrossValidation.empty())
     errors += [f"{name}: {UNPROVEN}" for name in images.where(plan.new_entries["residue"]).names]
     after = replace(after, head=head).record("forget", len(images))
+    if inbox and not after.gaussian_head().inbox:
+        log.warning(
+            "it is adapted no more, as its inbox held some of these; run adbic correct again"
+        )
     return after, Forgotten(len(images), emptied, errors)
 
 
@@ -186,6 +207,8 @@ def _take_out(head: Head, plan: Plan, features: Array) -> Head:
         return head
     leaving, labels, gaps = features[plan.sources], plan.removed["label"], _moved(plan, features)
     after, exact = head.remove(leaving, labels, plan.removed["weight"]), gaps <= SAME_SIGNATURE
+    if isinstance(after, GaussianHead):
+        after = counted(after, plan.removed, leaving, -1)
     slack = 0.05 if (unknown := np.isnan(gaps)).any() else 1.0  # The proof below needs less.
     if (whitening := after.statistics.exact_whitening(head.statistics, slack)) is None:
         after = replace(after, statistics=after.statistics.repaired())
@@ -210,8 +233,7 @@ def _disputed(head: Head, features: Array, labels: Array) -> Array:
 def _add_unlabelled(model: Model, pool: ImageSet, settings: Settings) -> Model:
     """Count those that the head is sure of, if they show something and the ledger lacks them."""
     ledger, head = model.ledger, cast(ImportedHead, model.head)
-    useful = ~np.isin(pool.hashes, ledger.entries["hash"]) & ~pool.facts["blank"][pool.slots]
-    pool = pool.where(useful).where(np.sort(np.unique(pool.hashes[useful], return_index=True)[1]))
+    pool = pool.informative(ledger.entries["hash"])
     features = pool.features(model.backbone, settings)
     least = 1 if settings.allow_tiny_classes else LEAST_CLASS_IMAGES
     entries = replace(pool, labels=(labels := head.guess_labels(features, least))).entries()
@@ -243,7 +265,7 @@ def _check_plan(model: Model, plan: Plan, labels: Array, settings: Settings) -> 
         plan.ledger.check_private(model.ledger)
 
 
-def _numpy_within(threads: int | None) -> AbstractContextManager[object]:
+def numpy_within(threads: int | None) -> AbstractContextManager[object]:
     """numpy takes every core that it sees, whatever a container's quota or --threads allows."""
     if (threads := threads or usable_cores()) >= (os.cpu_count() or 1):
         return nullcontext()

@@ -8,10 +8,11 @@ import numpy as np
 
 from adbic_models.corrections.choice import Remedy, choose_correction
 from adbic_models.heads.gaussian import GaussianHead, TrainedHead
-from adbic_models.heads.leave_one_out import connected_sets, in_classes
+from adbic_models.heads.leave_one_out import connected_sets, in_classes, leave_one_out
 from adbic_models.heads.statistics import Statistics
 from adbic_models.ledger import similar_names
 from adbic_models.readout import unit_length
+from adbic_models.shift.conditions import HOME
 from adbic_runtime.scoring.summary import summarise
 from adbic_trainers.dataset import ImageSet
 from adbic_trainers.pipeline import Update
@@ -26,7 +27,7 @@ MOST_CLASSES = 250
 
 @dataclass(frozen=True)
 class Doubt:
-    kind: Literal["mislabelled", "duplicate", "blank", "few images", "similar name"]
+    kind: Literal["mislabelled", "duplicate", "blank", "few images", "similar name", "new camera"]
     subject: str  # an image, or a class
     reason: str
 
@@ -37,9 +38,24 @@ def doubts_of(update: Update, given: ImageSet) -> Iterator[Doubt]:
         yield Doubt("similar name", name, f"may be {other}; if so, merge them with adbic edit")
     yield from _from_pixels(update, given)
     if len(update.images):
+        yield from _new_camera(update)
         yield from _mislabelled(update)
         yield from _copies(update)
         yield from _needing_images(update)
+
+
+def _is_shifted(update: Update) -> bool:
+    return bool((update.plan.new_entries["condition"] != HOME).any())
+
+
+def _new_camera(update: Update) -> Iterator[Doubt]:
+    if _is_shifted(update) and not update.model.gaussian_head().served.is_adapted:
+        yield Doubt(
+            "new camera",
+            "these images",
+            "come from other conditions than the first ones. That is partly corrected, but the "
+            "other classes may do badly there; give adbic correct an inbox from that camera",
+        )
 
 
 def _from_pixels(update: Update, given: ImageSet) -> Iterator[Doubt]:
@@ -115,7 +131,8 @@ class Review:
     relabelled: int  # of `images`, those that left another class
     # As `evaluate` gives it, on images kept from learning. None if no class could spare one.
     held_out: dict[str, Any] | None = None
-    # Top-1 of the old classes before and after, estimated from their statistics.
+    # Top-1 of the old classes before and after, estimated from their statistics. It is None if
+    # the images come from other conditions.
     old_classes: tuple[float, float] | None = None
     trained_backbone: bool = False
     doubts: list[Doubt] = field(default_factory=list)
@@ -141,6 +158,10 @@ def _held_out(update: Update) -> dict[str, Any] | None:
     if not len(tested.labels):
         return None
     scores = tested.scores / model.head.statistics.temperature
+    if isinstance(model.head, GaussianHead) and (served := model.head.served).shifts:
+        features, labels = update.features[tested.indices], tested.labels
+        again = leave_one_out(served.statistics, features, labels, served.solved)
+        scores[again.indices] = again.scores / served.temperature
     if isinstance(model.head, TrainedHead) and choose_correction(model).remedy == Remedy.NONE:
         scores = model.head.readout(update.features[tested.indices])
     paths = update.images.where(tested.indices).names
@@ -150,6 +171,8 @@ def _held_out(update: Update) -> dict[str, Any] | None:
 def _effect_on_old(update: Update) -> tuple[float, float] | None:
     old, now = len(update.before.class_names), update.model.head.statistics
     if not (old and len(update.images) and isinstance(update.before.head, GaussianHead)):
+        return None
+    if _is_shifted(update):  # Their statistics say nothing of how they do on another camera.
         return None
     before = now  # With the same features, the old model is the new one without its new classes.
     if update.trained_backbone:

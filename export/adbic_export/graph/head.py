@@ -146,6 +146,9 @@ def _in_distribution(
     means = write("Slice", means, write.integers(0), write.integers(given.means.shape[1]), across)
     apart = write("Sub", unit, means)
     squared = write.across("ReduceSum", write("Mul", apart, apart))
+    if len(given.shift_axes):
+        along = write("MatMul", apart, write.store(given.shift_axes.T))
+        squared = write("Sub", squared, write.across("ReduceSum", write("Mul", along, along)))
     distance = write("Div", write("Sub", squared, of_best(given.usual)), of_best(given.span))
     near = write("Sigmoid", write("Div", write("Sub", FAR, distance), FAR_WIDTH))
 

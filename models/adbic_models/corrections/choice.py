@@ -51,6 +51,8 @@ def choose_correction(model: Model, asked: str = "auto", given: Table | None = N
     elif remedy == Remedy.AUTO:
         can_realign = isinstance(head, GaussianHead)
         remedy = default_remedy(head.bias_status, model.state) if can_realign else Remedy.NONE
+        if isinstance(head, GaussianHead) and head.inbox:
+            remedy = Remedy.REALIGN
 
     if table := own_table(model) if remedy == Remedy.OWN_TABLE else given:
         readout = head.readout.folded(table, model.sizes_by_state)

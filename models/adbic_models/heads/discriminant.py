@@ -29,6 +29,7 @@ class Discriminant:
     trust: Array  # classes: the share of each offset that is believed
     noise: Array  # classes: the part of |offset|^2 that is only the error of a sample mean
     image_weight: float  # A = image_weight * (the sum of each image's scatter) + a scaled identity
+    handicap: Readout | None = None  # added to the scores: see shift/mending.py
 
     @classmethod
     def of(cls, counts: Array, means: Array, covariance: Array, images: int) -> "Discriminant":
@@ -66,6 +67,9 @@ class Discriminant:
         centres = self.centres
         weight = centres @ self.whitening / np.float32(temperature)
         bias = -weight.astype("f8") @ self.centroid - np.square(centres).sum(1) / (2 * temperature)
+        if self.handicap:
+            weight += self.handicap.weight / temperature
+            bias += self.handicap.bias / temperature
         return Readout(weight.astype(np.float32), bias.astype(np.float32), normalize)
 
 

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from adbic_models.heads.statistics import Statistics
+from adbic_models.heads.discriminant import Discriminant
 from adbic_models.readout import Readout
+from adbic_models.shift.served import Served
 from adbic_runtime.files import Array
 
 # Two unrelated images lie at least this far apart, squared, however alike the learned ones are.
@@ -24,6 +25,7 @@ class InDistribution:
     score    = sigmoid((FAR - distance) / width) * sigmoid((strength - FAINT) / width)
 
     The first factor catches what is nothing like the classes, and the second a class of their kind.
+    The distance leaves out the directions between cameras that the model knows.
     """
 
     means: Array  # classes x features, in half precision, as a model stores them
@@ -31,26 +33,35 @@ class InDistribution:
     span: Array  # classes
     discriminant: Readout
     depth: Array  # classes
+    shift_axes: Array  # cameras after the first x features
 
     @classmethod
     def of(
-        cls, statistics: Statistics, discriminant: Readout, temperature: float
+        cls, served: Served, solved: Discriminant, temperature: float, normalize: bool = True
     ) -> "InDistribution":
-        """On as many leading features as `discriminant` reads."""
-        width, counts = discriminant.weight.shape[1], statistics.counts
+        """On as many leading features as `solved` reads."""
+        statistics, width, counts = (
+            served.statistics,
+            len(solved.centroid),
+            served.statistics.counts,
+        )
         means, scatter = statistics.means[:, :width], statistics.covariance.diagonal()[:width].sum()
         between, freedom = means.var(0).sum(), statistics.images - len(counts)
         # With one image a class there is no spread to measure, so the means' own stands in.
         within = scatter * statistics.images / freedom if counts.max() > 1 else between
         length = scatter + np.average(np.square(means).sum(1), weights=counts)  # squared
         unrelated = max(2 * (within + between), LEAST_UNRELATED * length)
-        usual = within * (1 + 1 / counts)
+        axes = served.shift_axes(width)
+        along = (axes @ statistics.covariance[:width, :width] * axes).sum()
+        usual = (within - along) * (1 + 1 / counts)
         span = np.maximum(unrelated - usual, unrelated / 4)
-        depth = np.square(statistics.solved.centres[:, :width]).sum(1) / temperature
-        return cls(means.astype("f2"), usual, span, discriminant, np.maximum(depth, 1e-6))
+        depth = np.square(solved.centres).sum(1) / temperature
+        discriminant = solved.readout(temperature, normalize)
+        return cls(means.astype("f2"), usual, span, discriminant, np.maximum(depth, 1e-6), axes)
 
     def distance(self, unit: Array, best: Array) -> Array:
-        distances = np.square(unit - self.means[best]).sum(1)
+        apart = unit - self.means[best]
+        distances = np.square(apart).sum(1) - np.square(apart @ self.shift_axes.T).sum(1)
         result: Array = (distances - self.usual[best]) / self.span[best]
         return result
 

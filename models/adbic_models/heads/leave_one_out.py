@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from adbic_models.heads.discriminant import Discriminant
 from adbic_models.heads.statistics import Statistics
 from adbic_models.readout import unit_length
 from adbic_runtime.files import Array
@@ -33,11 +34,17 @@ class CrossValidation:
         return cls(np.empty(0, int), np.empty(0, int), np.empty((0, 1), np.float32))
 
 
-def leave_one_out(statistics: Statistics, features: Array, labels: Array) -> CrossValidation:
-    """Score images that `statistics` count, each without itself and its near-duplicates."""
+def leave_one_out(
+    statistics: Statistics, features: Array, labels: Array, solved: Discriminant | None = None
+) -> CrossValidation:
+    """Score images that `statistics` count, each without itself and its near-duplicates.
+
+    `solved` takes the place of their own discriminant.
+    """
     if not len(labels):
         return CrossValidation.empty()
-    solved, centres = statistics.solved, statistics.solved.centres
+    solved = solved or statistics.solved
+    centres = solved.centres
     indices, scores = [np.empty(0, int)], [np.empty((0, len(centres)), np.float32)]
     halves, usual = np.square(centres).sum(1) / 2, 2 * np.trace(statistics.covariance)
     cosine = _alike_cosine(statistics, features, labels)
@@ -47,13 +54,14 @@ def leave_one_out(statistics: Statistics, features: Array, labels: Array) -> Cro
         residuals = white - solved.offsets[label]
         plain, towards = white @ centres.T - halves, residuals @ centres.T
         directions = unit_length(residuals)
+        handicap = solved.handicap(unit) if solved.handicap else np.zeros((len(unit), 1), "f4")
         # Residuals sum to zero, so those of a few images point apart.
         linked = directions @ directions.T > max(cosine - 1 / max(1, count - 1), cosine / 4)
         for group in connected_sets(linked | (unit @ unit.T > 1 - NEAR * usual / 2)):
             if len(group) < count:
                 views = white[group], residuals[group], plain[group], towards[group]
                 indices.append(members[group])
-                scores.append(_without(statistics, label, *views))
+                scores.append(_without(solved, count, label, *views) + handicap[group])
     tested = np.concatenate(indices)
     return CrossValidation(tested, labels[tested], np.concatenate(scores))
 
@@ -90,7 +98,13 @@ def connected_sets(linked: Array) -> list[Array]:
 
 
 def _without(
-    statistics: Statistics, label: int, white: Array, residuals: Array, plain: Array, towards: Array
+    solved: Discriminant,
+    count: int,
+    label: int,
+    white: Array,
+    residuals: Array,
+    plain: Array,
+    towards: Array,
 ) -> Array:
     """Scores of g images of a class of n, once they are out of its mean and the covariance.
 
@@ -98,7 +112,7 @@ def _without(
     squared distance |v|^2 grows by (Rv)' inverse((I - 11'/n) / image_weight - RR') (Rv).
     `plain` holds their scores with nothing left out, and `towards` is R times each centre.
     """
-    solved, count, size = statistics.solved, statistics.counts[label], len(white)
+    size = len(white)
     growth = np.zeros((size, size))
     if solved.image_weight:
         kept = (np.eye(size) - 1 / count) / solved.image_weight

@@ -1,0 +1,1 @@
+"""Images from another camera: seeing the shift, and keeping it from deciding their class."""

@@ -1,0 +1,110 @@
+"""Whether unlabelled images come from other conditions than a head knows, and adapting to them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from adbic_models.heads.gaussian import GaussianHead
+from adbic_models.heads.statistics import Statistics
+from adbic_models.ledger import LEAST_CLASS_IMAGES
+from adbic_models.readout import unit_length
+from adbic_models.shift.conditions import Sample
+from adbic_models.shift.guessing import guess_labels
+from adbic_models.shift.inbox import Inbox
+from adbic_models.shift.mending import Shift
+from adbic_runtime.errors import AdbicError
+from adbic_runtime.files import Array
+
+LEAST_IMAGES = 20
+DRIFTED = 0.1  # of the variance within a class
+KNOWN = 0.5  # the confidence from which an image counts as known
+# An unknown image is unrelated if its neighbours lie this share as far off as unrelated photos do.
+NEIGHBOURS, UNRELATED = 3, 0.65
+MOST_CLASS_AXES = 0.25  # of the features
+# An inbox that shows fewer of the classes, in effect, would draw the others' images to its own.
+LEAST_COVERAGE = 0.55
+
+
+@dataclass(frozen=True)
+class Measurement:
+    distance: float  # how far the images' mean has moved, squared, over the variance in a class
+    move: Array  # features
+    related: Array  # a mask of those that the model knows, or that are like others among them
+
+    @property
+    def drifted(self) -> bool:
+        return self.distance > DRIFTED
+
+
+def sample_size(classes: int) -> int:
+    """More images than this change little."""
+    return int(np.clip(50 * classes, 600, 3000))
+
+
+def measure_drift(head: GaussianHead, features: Array) -> Measurement:
+    """A changed mix of classes moves the mean among the class means, so that part is left out."""
+    if len(features) < LEAST_IMAGES:
+        raise AdbicError(f"needs {LEAST_IMAGES} different images or more, and has {len(features)}")
+    unit, shares, learned = unit_length(features), head.probabilities(features), head.statistics
+    unrelated = 2 * head.conditions.prior(learned).content
+    related = (shares.max(1) > KNOWN) | (_neighbours(unit, head.classes) < UNRELATED * unrelated)
+    if related.sum() < max(LEAST_IMAGES, len(unit)) / 2:
+        return Measurement(0.0, 0 * unit[0], related)
+    unit, served = unit[related], head.served
+    mix = np.bincount(shares[related].argmax(1), minlength=head.classes) / len(unit)
+    counts, means = served.statistics.counts, served.statistics.means
+    for shift in served.shifts:
+        means = means - np.outer(shift.counts / counts, shift.move)
+    directions = means - means.mean(0)
+    axes = np.linalg.svd(directions, full_matrices=False)[2]
+    axes = axes[: min(len(means) - 1, int(MOST_CLASS_AXES * unit.shape[1]))]
+    if inbox := head.inbox:  # It knows that camera too, and any mix of the two.
+        known = [inbox.move]
+        if inbox.statistics:
+            known += [*Sample.counted_by(inbox.statistics).means[: len(axes) + 1] - means.mean(0)]
+        axes = np.linalg.qr(np.r_[axes, known].T)[0].T
+    move = unit.mean(0) - mix @ means
+    move = (move - axes @ move @ axes).astype("f4")
+    within = max(float(np.trace(learned.covariance)), 0.1 * np.square(directions).sum(1).mean())
+    chance = unit.var(0).sum() / len(unit) + within * (mix**2 / (counts - 1).clip(1)).sum()
+    return Measurement(max(0.0, float(move @ move - chance)) / max(within, 1e-12), move, related)
+
+
+def adapted(head: GaussianHead, features: Array, entries: Callable[[Array], Array]) -> GaussianHead:
+    """`head` with these images in place of any earlier inbox, or itself if they would not help.
+
+    `entries` gives the images' ledger entries under some labels.
+    """
+    plain = replace(head, inbox=None) if head.inbox else head
+    if not (found := measure_drift(plain, features)).drifted:
+        return head
+    unit, labels = unit_length(features[found.related]), np.full(len(features), -1)
+    centroid = plain.statistics.means.mean(0)
+    toward = Shift(centroid, unit.mean(0) - centroid, np.zeros(head.classes, int))
+    served = replace(plain.served, shifts=[*plain.served.shifts, toward])
+    labels[found.related] = guess_labels(unit, served.solved.readout(1.0)(unit))
+    guessed = entries(labels)[found.related]
+    inbox = Inbox(guessed["hash"].copy(), found.move, _statistics(unit, guessed, head.classes))
+    # A thin inbox must not take the place of a good one from the same camera.
+    is_thin = head.inbox and 2 * inbox.guesses <= head.inbox.guesses
+    if is_thin and not measure_drift(head, features).drifted:
+        return head
+    return replace(head, inbox=inbox)
+
+
+def _statistics(unit: Array, guessed: Array, classes: int) -> Statistics | None:
+    labels = guessed["label"]
+    distinct = labels[np.unique(guessed["original"], return_index=True)[1]]
+    used = np.bincount(distinct, minlength=classes)[labels] >= LEAST_CLASS_IMAGES
+    shares = np.unique(labels, return_counts=True)[1] / len(labels)
+    if not used.any() or np.exp(-shares @ np.log(shares)) <= max(1, LEAST_COVERAGE * classes):
+        return None
+    return Statistics.empty(unit.shape[1]).add(unit[used], labels[used])
+
+
+def _neighbours(unit: Array, classes: int) -> Array:
+    """Each image's mean squared distance to its nearest others."""
+    count = max(NEIGHBOURS, len(unit) // (10 * max(classes, 10)))
+    distances: Array = np.partition(2 - 2 * unit @ unit.T, count)[:, : count + 1].sum(1) / count
+    return distances

@@ -1,0 +1,69 @@
+"""The Gaussians that answer: the learned ones, pooled with any inbox and mended for any shift."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from adbic_models.heads.discriminant import Discriminant
+from adbic_models.heads.statistics import Statistics, pool
+from adbic_models.shift.conditions import Conditions, Sample, ShiftTest, join
+from adbic_models.shift.inbox import Inbox
+from adbic_models.shift.mending import Shift, mended
+from adbic_runtime.files import Array
+
+INBOX = -1  # the inbox's condition
+
+
+@dataclass(frozen=True)
+class Served:
+    learned: Statistics
+    statistics: Statistics  # with the inbox's
+    shifts: list[Shift]
+    factors: Array  # of usual camera changes
+    inbox_moves: tuple[Array, ...] = ()  # These change confidence, and no answer.
+
+    @classmethod
+    def of(cls, learned: Statistics, conditions: Conditions, inbox: Inbox | None) -> "Served":
+        prior, statistics = conditions.prior(learned), learned
+        if not (conditions.samples or inbox):
+            return cls(learned, learned, [], prior.factors)
+        cameras = conditions.cameras(Sample.counted_by(learned), test := ShiftTest(learned, prior))
+        if inbox and inbox.statistics:
+            parts = [(each, np.arange(len(each.counts)), 1) for each in (learned, inbox.statistics)]
+            statistics = pool(parts, len(learned.counts))
+            guessed = Sample.counted_by(inbox.statistics).plus(Sample.empty(learned))
+            # An inbox is kept only if it has drifted from the first camera.
+            others = dict([*cameras.items()][1:])
+            join(others, INBOX, guessed, test)
+            cameras |= others
+        home, *later = cameras.values()
+        shifts = [Shift.between(home, each) for each in later]
+        return cls(learned, statistics, shifts, prior.factors, (inbox.move,) if inbox else ())
+
+    @cached_property
+    def solved(self) -> Discriminant:
+        return mended(self.statistics.solved, self.statistics, self.shifts, self.factors)
+
+    @property
+    def is_adapted(self) -> bool:
+        return self.statistics is not self.learned
+
+    @property
+    def temperature(self) -> float:
+        """An inbox makes the scores smaller. About half of that is true doubt, on a log scale."""
+        if not self.is_adapted:
+            return self.learned.temperature
+        now, then = (np.square(each.centres).sum() for each in (self.solved, self.learned.solved))
+        return self.learned.temperature * float(np.sqrt(now / then))
+
+    def leading(self, width: int) -> Discriminant:
+        """That of the first features alone."""
+        solved = self.statistics.solved.leading(width)
+        return mended(solved, self.statistics, self.shifts, self.factors)
+
+    def shift_axes(self, width: int) -> Array:
+        """Orthonormal rows that span the shifts, in the first features."""
+        moves = [each[:width] for each in (*self.inbox_moves, *(s.move for s in self.shifts))]
+        axes: Array = np.linalg.qr(np.array(moves, "f4").reshape(-1, width).T)[0].T
+        return axes
