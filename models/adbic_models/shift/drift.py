@@ -12,7 +12,6 @@ from adbic_models.readout import unit_length
 from adbic_models.shift.conditions import Sample
 from adbic_models.shift.guessing import guess_labels
 from adbic_models.shift.inbox import Inbox
-from adbic_models.shift.mending import Shift
 from adbic_runtime.errors import AdbicError
 from adbic_runtime.files import Array
 
@@ -22,8 +21,6 @@ KNOWN = 0.5  # the confidence from which an image counts as known
 # An unknown image is unrelated if its neighbours lie this share as far off as unrelated photos do.
 NEIGHBOURS, UNRELATED = 3, 0.65
 MOST_CLASS_AXES = 0.25  # of the features
-# An inbox that shows fewer of the classes, in effect, would draw the others' images to its own.
-LEAST_COVERAGE = 0.55
 
 
 @dataclass(frozen=True)
@@ -53,9 +50,7 @@ def measure_drift(head: GaussianHead, features: Array) -> Measurement:
         return Measurement(0.0, 0 * unit[0], related)
     unit, served = unit[related], head.served
     mix = np.bincount(shares[related].argmax(1), minlength=head.classes) / len(unit)
-    counts, means = served.statistics.counts, served.statistics.means
-    for shift in served.shifts:
-        means = means - np.outer(shift.counts / counts, shift.move)
+    counts, means = served.statistics.counts, served.home_means
     directions = means - means.mean(0)
     axes = np.linalg.svd(directions, full_matrices=False)[2]
     axes = axes[: min(len(means) - 1, int(MOST_CLASS_AXES * unit.shape[1]))]
@@ -80,12 +75,10 @@ def adapted(head: GaussianHead, features: Array, entries: Callable[[Array], Arra
     if not (found := measure_drift(plain, features)).drifted:
         return head
     unit, labels = unit_length(features[found.related]), np.full(len(features), -1)
-    centroid = plain.statistics.means.mean(0)
-    toward = Shift(centroid, unit.mean(0) - centroid, np.zeros(head.classes, int))
-    served = replace(plain.served, shifts=[*plain.served.shifts, toward])
-    labels[found.related] = guess_labels(unit, served.solved.readout(1.0)(unit))
+    if (guesses := guess_labels(unit, plain.served, found.move)) is not None:
+        labels[found.related] = guesses
     guessed = entries(labels)[found.related]
-    inbox = Inbox(guessed["hash"].copy(), found.move, _statistics(unit, guessed, head.classes))
+    inbox = Inbox(guessed["hash"].copy(), found.move, _statistics(unit, guessed))
     # A thin inbox must not take the place of a good one from the same camera.
     is_thin = head.inbox and 2 * inbox.guesses <= head.inbox.guesses
     if is_thin and not measure_drift(head, features).drifted:
@@ -93,14 +86,13 @@ def adapted(head: GaussianHead, features: Array, entries: Callable[[Array], Arra
     return replace(head, inbox=inbox)
 
 
-def _statistics(unit: Array, guessed: Array, classes: int) -> Statistics | None:
+def _statistics(unit: Array, guessed: Array) -> Statistics | None:
+    """Of the classes that have enough different images to give none away."""
     labels = guessed["label"]
     distinct = labels[np.unique(guessed["original"], return_index=True)[1]]
-    used = np.bincount(distinct, minlength=classes)[labels] >= LEAST_CLASS_IMAGES
-    shares = np.unique(labels, return_counts=True)[1] / len(labels)
-    if not used.any() or np.exp(-shares @ np.log(shares)) <= max(1, LEAST_COVERAGE * classes):
-        return None
-    return Statistics.empty(unit.shape[1]).add(unit[used], labels[used])
+    classes, counts = np.unique(distinct[distinct >= 0], return_counts=True)
+    used = np.isin(labels, classes[counts >= LEAST_CLASS_IMAGES])
+    return Statistics.empty(unit.shape[1]).add(unit[used], labels[used]) if used.any() else None
 
 
 def _neighbours(unit: Array, classes: int) -> Array:
