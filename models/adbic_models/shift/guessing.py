@@ -17,7 +17,7 @@ from adbic_runtime.scoring.metrics import softmax
 # like images often belong to different ones.
 CLARITY = 4.5, 6.5
 LEAST_COVERAGE = 0.57, 0.41  # to guess at all, for classes that overlap and for clear ones
-FULL_COVERAGE = 0.7
+FULL_COVERAGE = 0.6
 MENDED_COVERAGE = 1.5  # Classes from two cameras are unequally spread, so their coverage reads low.
 # Cautious and bold: the share of the mean score that is taken off, the share of the balancing that
 # is done, and the weight of a unanimous vote.

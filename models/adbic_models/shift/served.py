@@ -13,7 +13,7 @@ from adbic_models.shift.mending import Shift, mended
 from adbic_runtime.files import Array
 
 INBOX = -1  # the inbox's condition
-GUESS_WEIGHT = 0.4  # of an inbox's image. Together they never outweigh the learned ones.
+GUESS_WEIGHT = 0.2  # of an inbox's image. Together they never outweigh the learned ones.
 
 
 @dataclass(frozen=True)
