@@ -1,9 +1,10 @@
 """A change of camera, on five shifts. `score` goes on from the features that WORK already holds.
 
 python benchmarks/cameras.py draw WORK --office DIR --pacs DIR --trash DIR --unrelated DIR
-python benchmarks/cameras.py score WORK
+python benchmarks/cameras.py score|speed WORK
 """
 
+import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +12,8 @@ from typing import Any
 
 import click
 import numpy as np
-from photos import Files, by_class, link, shuffled, work_argument
+from photo_speed import ADBIC, PEERS, peer_model, seconds, spread
+from photos import Files, by_class, link, show, shuffled, work_argument
 from PIL import Image, ImageFilter
 
 from adbic.cli.terminal import columns
@@ -21,7 +23,7 @@ from adbic_models.model import Model
 from adbic_models.scorer import Scorer
 from adbic_runtime.files import Array
 from adbic_runtime.imaging.folders import class_folders
-from adbic_trainers import dataset, pipeline
+from adbic_trainers import Learner, dataset, pipeline
 from adbic_trainers.inbox import adapt, drift_of
 from adbic_trainers.settings import Settings
 from adbic_trainers.training.backbone import new_model
@@ -194,6 +196,25 @@ def score(work: Path) -> None:
     results = [dict(checks(empty, each, other)) for each in parts]
     rows = [(key, [float(each[key]) for each in results]) for key in results[0]]
     click.echo(columns([("", *SHIFTS, "mean"), *((k, *v, float(np.mean(v))) for k, v in rows)]))
+
+
+@main.command()
+@work_argument
+@click.option("--photos", default=300, help="Of each shift. Some repeat where it has fewer.")
+def speed(work: Path, photos: int) -> None:
+    """`predict` before and after `correct`, and the plain script, in photos a second."""
+    for name in SHIFTS:
+        models = [work / name / f"{each}.onnx" for each in ("before", "after")]
+        if not models[1].exists():
+            (learner := Learner()).learn(work / name / "old", out=models[0])
+            learner.correct(work / name / "inbox", out=models[1])
+        with tempfile.TemporaryDirectory() as inbox:
+            for index, path in enumerate(spread(work / name / "test", photos)):
+                Path(inbox, f"{index}{path.suffix}").write_bytes(path.read_bytes())
+            peer = PEERS / "plain.py", "onnxruntime", peer_model(work, "fp32"), inbox, 196, 196
+            times = [seconds(ADBIC, "predict", each, inbox) for each in models]
+            rates = photos / np.array([*times, seconds(*peer, "bicubic")])
+        show(name, **dict(zip(("before", "after", "script"), rates, strict=True)))
 
 
 if __name__ == "__main__":

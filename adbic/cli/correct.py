@@ -12,7 +12,7 @@ from adbic.cli.terminal import columns, fail_on, say
 from adbic_runtime.files import locked
 
 if TYPE_CHECKING:
-    from adbic_export.correcting import Findings
+    from adbic_models.corrections.findings import Findings
 
 
 @click.command()

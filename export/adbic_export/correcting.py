@@ -3,7 +3,6 @@
 import json
 import logging
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +13,7 @@ from adbic_export.exporter import served
 from adbic_export.graph.folding import fold
 from adbic_export.learnable import read_ledger
 from adbic_models.corrections.choice import Remedy, choose_correction
+from adbic_models.corrections.findings import Answers, Findings
 from adbic_models.corrections.unlabelled import from_unlabelled
 from adbic_models.readout import Affine
 from adbic_runtime.arguments import checks_types
@@ -23,7 +23,7 @@ from adbic_runtime.files import Array, check_writable
 from adbic_runtime.imaging.labelled import Unlabelled, sample_images
 from adbic_runtime.imaging.reader import path_of
 from adbic_runtime.kinds import Kind, kind_of
-from adbic_runtime.scoring.metrics import group_of, softmax
+from adbic_runtime.scoring.metrics import softmax
 from adbic_runtime.serving.checksum import checksummed
 from adbic_runtime.serving.model_info import INPUT, SCORES, ModelInfo
 from adbic_runtime.serving.sessions import open_session
@@ -34,31 +34,6 @@ log = logging.getLogger(__name__)
 # A mean and a spread for each class are settled long before this, so no more are read.
 MOST_IMAGES = 4000
 MOST_SCORES = 10_000_000
-
-
-@dataclass(frozen=True)
-class Answers:
-    """How a model answers the unlabelled images, in percent."""
-
-    shares: list[float]  # of the answers, for each group
-    confidence: float  # the mean
-
-    @classmethod
-    def of(cls, scores: Array, probabilities: Array, group_sizes: list[int]) -> "Answers":
-        groups = group_of(group_sizes)[scores.argmax(1)]
-        shares = 100 * np.bincount(groups, minlength=len(group_sizes)) / len(groups)
-        return cls(shares.tolist(), float(100 * probabilities.max(1).mean()))
-
-
-@dataclass(frozen=True)
-class Findings:
-    corrected: bool  # from the images
-    reason: str
-    images: int  # that were read
-    errors: list[str]  # one for each that could not be
-    group_sizes: list[int]
-    before: Answers
-    after: Answers
 
 
 @checks_types

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from adbic_export import storage
-from adbic_export.correcting import Findings, correct_model
+from adbic_export.correcting import correct_model
+from adbic_models.corrections.findings import Findings
 from adbic_models.heads.gaussian import GaussianHead
 from adbic_runtime.arguments import checks_types
 from adbic_runtime.errors import AdbicError, StrPath

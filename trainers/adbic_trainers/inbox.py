@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from adbic_export.correcting import Answers, Findings
 from adbic_models.corrections.choice import choose_correction
+from adbic_models.corrections.findings import Answers, Findings
 from adbic_models.ledger import FORGOTTEN
 from adbic_models.model import Model
 from adbic_models.scorer import Scorer

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from adbic_export import storage
-from adbic_export.correcting import Findings
 from adbic_models import merging
 from adbic_models.corrections.choice import choose_correction
+from adbic_models.corrections.findings import Findings
 from adbic_models.heads.imported import ImportedHead
 from adbic_models.ledger import Ledger
 from adbic_models.model import Model
