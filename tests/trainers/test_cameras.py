@@ -184,13 +184,25 @@ def test_a_mix_of_classes_or_unrelated_images_is_no_drift(names, strays):
     assert learner.version == version
 
 
+@pytest.mark.parametrize("shown", ["g", "ghi", "abcdefg"])
+def test_a_class_that_the_model_lacks_stays_unknown(shown):
+    learner, images = learned(taken(OLD, 30, 0)), taken(shown, 25, 3) | taken("g", 60, 4)
+    assert not learner.correct(images).corrected
+
+
+def test_frames_of_one_scene_are_not_kept(files):
+    frame = taken("a", 1, 3, 2 * VEIL)["a"][0].clip(0, 200)
+    with pytest.raises(package.AdbicError, match="the same image"):
+        Learner.load(files[0]).correct([frame + shade for shade in range(25)])
+
+
 def test_an_inbox_of_few_classes_changes_no_answer_and_replaces_no_better_one(files):
-    learner, few = Learner.load(files[0]), taken("bc", 30, 4, VEIL)
+    learner, few = Learner.load(files[0]), taken("bc", 30, 4, 2 * VEIL)
     before = scores(learner)
     assert "too few" in learner.correct(few).reason and learner.drift(few).unknown < 50
     np.testing.assert_allclose(scores(learner), before, atol=1e-5)
     learner.correct(files[1])
-    for images in (few, taken(NAMES, 5, 4), unrelated(40)):
+    for images in (taken("bc", 30, 4, VEIL), taken(NAMES, 5, 4), unrelated(40)):
         assert not learner.correct(images).corrected and top1(learner) > 98
 
 

@@ -57,8 +57,11 @@ def adapt(model: Model, given: ImageSet, settings: Settings) -> tuple[Model, Fin
         return Answers.of(*Scorer.of(of, choose_correction(of))(features), of.group_sizes)
 
     new, after = adapted(head, features, entries), model
-    reason = "they show no drift from what it knows"
-    if new is not head and new.inbox:
+    if new is head or not new.inbox:
+        reason = "they show no drift from what it knows"
+        if measure_drift(head, features).drifted:
+            reason = "they show too few of its classes, and may show one that it lacks"
+    else:
         after = replace(model, head=new).record("correct", len(new.inbox.hashes))
         reason = "it is adapted to their camera"
         if not new.inbox.statistics:

@@ -135,9 +135,7 @@ def _update_head(
     head = head.add(features, labels)
     if isinstance(head, GaussianHead):
         head = head.on(model.backbone.name)
-        if not entries[
-            "trained"
-        ].any():  # Trained features set a step's images apart by themselves.
+        if not entries["trained"].any():  # Training itself sets a step's images apart.
             sample = Sample.of(features, labels, head.classes)
             entries["condition"] = condition_of(head, sample, entries["hash"])
             head = counted(head, entries, features)

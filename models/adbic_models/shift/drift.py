@@ -9,7 +9,7 @@ from adbic_models.heads.gaussian import GaussianHead
 from adbic_models.heads.statistics import Statistics
 from adbic_models.ledger import LEAST_CLASS_IMAGES
 from adbic_models.readout import unit_length
-from adbic_models.shift.conditions import Sample
+from adbic_models.shift.conditions import Sample, ShiftTest
 from adbic_models.shift.guessing import guess_labels
 from adbic_models.shift.inbox import Inbox
 from adbic_runtime.errors import AdbicError
@@ -21,6 +21,8 @@ KNOWN = 0.5  # the confidence from which an image counts as known
 # An unknown image is unrelated if its neighbours lie this share as far off as unrelated photos do.
 NEIGHBOURS, UNRELATED = 3, 0.65
 MOST_CLASS_AXES = 0.25  # of the features
+# A camera moves every image, so the lower quartile goes this share as far as the mean, or further.
+ALL_MOVED = 0.4
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Measurement:
     distance: float  # how far the images' mean has moved, squared, over the variance in a class
     move: Array  # features
     related: Array  # a mask of those that the model knows, or that are like others among them
+    like_camera: bool = False  # The images that moved differ more than a new class would.
 
     @property
     def drifted(self) -> bool:
@@ -48,8 +51,8 @@ def measure_drift(head: GaussianHead, features: Array) -> Measurement:
     related = (shares.max(1) > KNOWN) | (_neighbours(unit, head.classes) < UNRELATED * unrelated)
     if related.sum() < max(LEAST_IMAGES, len(unit)) / 2:
         return Measurement(0.0, 0 * unit[0], related)
-    unit, served = unit[related], head.served
-    mix = np.bincount(shares[related].argmax(1), minlength=head.classes) / len(unit)
+    unit, answers, served = unit[related], shares[related].argmax(1), head.served
+    mix = np.bincount(answers, minlength=head.classes) / len(unit)
     counts, means = served.statistics.counts, served.home_means
     directions = means - means.mean(0)
     axes = np.linalg.svd(directions, full_matrices=False)[2]
@@ -63,7 +66,20 @@ def measure_drift(head: GaussianHead, features: Array) -> Measurement:
     move = (move - axes @ move @ axes).astype("f4")
     within = max(float(np.trace(learned.covariance)), 0.1 * np.square(directions).sum(1).mean())
     chance = unit.var(0).sum() / len(unit) + within * (mix**2 / (counts - 1).clip(1)).sum()
-    return Measurement(max(0.0, float(move @ move - chance)) / max(within, 1e-12), move, related)
+    distance = max(0.0, float(move @ move - chance)) / max(within, 1e-12)
+    reach = (unit - means[answers]) @ move / max(move @ move, 1e-12)
+    like_camera = _is_like_camera(head, unit[reach >= min(0.5, reach.max())])
+    if (quartile := np.quantile(reach, 0.25)) < ALL_MOVED and not like_camera:
+        distance *= max(0.0, float(quartile)) ** 2  # Some show a class that the head lacks.
+    return Measurement(distance, move, related, like_camera)
+
+
+def _is_like_camera(head: GaussianHead, unit: Array) -> bool:
+    learned = head.statistics
+    test = ShiftTest(learned, head.conditions.prior(learned))
+    home, *_ = head.conditions.cameras(Sample.counted_by(learned), test).values()
+    as_new_class = Sample.of(unit, np.full(len(unit), head.classes), head.classes + 1)
+    return test(home.regroup(np.arange(head.classes), head.classes + 1), as_new_class) > 1
 
 
 def adapted(head: GaussianHead, features: Array, entries: Callable[[Array], Array]) -> GaussianHead:
@@ -75,10 +91,16 @@ def adapted(head: GaussianHead, features: Array, entries: Callable[[Array], Arra
     if not (found := measure_drift(plain, features)).drifted:
         return head
     unit, labels = unit_length(features[found.related]), np.full(len(features), -1)
-    if (guesses := guess_labels(unit, plain.served, found.move)) is not None:
+    if (guesses := guess_labels(unit, plain.served, found.move, found.like_camera)) is not None:
         labels[found.related] = guesses
     guessed = entries(labels)[found.related]
+    if len(np.unique(guessed["original"])) < LEAST_CLASS_IMAGES:
+        raise AdbicError(
+            "they are nearly all the same image, which could be redrawn from the model"
+        )
     inbox = Inbox(guessed["hash"].copy(), found.move, _statistics(unit, guessed))
+    if not (inbox.statistics or found.like_camera):  # A new class must stay unknown.
+        return head
     # A thin inbox must not take the place of a good one from the same camera.
     is_thin = head.inbox and 2 * inbox.guesses <= head.inbox.guesses
     if is_thin and not measure_drift(head, features).drifted:

@@ -8,6 +8,7 @@ hand images to classes that are absent, so it goes only as far as the images sho
 import numpy as np
 
 from adbic_models.readout import unit_length
+from adbic_models.shift.conditions import Sample
 from adbic_models.shift.served import Served
 from adbic_runtime.files import Array
 from adbic_runtime.scoring.metrics import softmax
@@ -19,6 +20,10 @@ CLARITY = 4.5, 6.5
 LEAST_COVERAGE = 0.57, 0.41  # to guess at all, for classes that overlap and for clear ones
 FULL_COVERAGE = 0.6
 MENDED_COVERAGE = 1.5  # Classes from two cameras are unequally spread, so their coverage reads low.
+# So few classes have no coverage to measure. Each must get this much of an even share of answers.
+FEW_CLASSES, LEAST_SHARE = 3, 0.4
+# Images of classes that the model lacks stay under this, by whether they are like a camera's.
+LEAST_LIKENESS = {False: 0.42, True: 0.3}
 # Cautious and bold: the share of the mean score that is taken off, the share of the balancing that
 # is done, and the weight of a unanimous vote.
 CAUTIOUS, BOLD = np.array([0.7, 0.4, 3.0]), np.array([1.0, 0.7, 7.0])
@@ -28,7 +33,7 @@ RIDGE, COMMON = 0.3, 0.1  # of the regression's kernel
 ROUNDS, BALANCING_STEPS = 6, 15
 
 
-def guess_labels(unit: Array, served: Served, move: Array) -> Array | None:
+def guess_labels(unit: Array, served: Served, move: Array, like_camera: bool) -> Array | None:
     """For features of unit length, shifted by `move`. None if they show too few of the classes."""
     votes, clarity = _votes(unit), np.interp(_clarity(served), CLARITY, [0, 1])
     coverage = _coverage(unit, votes, served) * (MENDED_COVERAGE if served.shifts else 1)
@@ -38,6 +43,10 @@ def guess_labels(unit: Array, served: Served, move: Array) -> Array | None:
     centring, evenness, weight = (CAUTIOUS + boldness * (BOLD - CAUTIOUS)).tolist()
 
     scores = served.ignoring(move).readout(1.0)(unit)
+    classes = scores.shape[1]
+    rarest = np.bincount(scores.argmax(1), minlength=classes).min() * classes / len(unit)
+    if classes - len(served.shifts) <= FEW_CLASSES and rarest < LEAST_SHARE:
+        return None
     scores -= scores.mean(1, keepdims=True)
     scores += SMOOTHING * (votes @ scores - scores)
     scores /= max((scores - scores.mean(0)).std(), 1e-12)
@@ -46,7 +55,18 @@ def guess_labels(unit: Array, served: Served, move: Array) -> Array | None:
     for _ in range(ROUNDS):
         shares = _balanced(scores + weight * (votes @ shares), evenness)
     labels: Array = shares.argmax(1)
-    return labels
+    return labels if _likeness(unit, labels, served) > LEAST_LIKENESS[like_camera] else None
+
+
+def _likeness(unit: Array, labels: Array, served: Served) -> float:
+    """The correlation of the guessed classes' means with the learned ones."""
+    sample = Sample.of(unit, labels, len(served.statistics.counts))
+    counts = sample.counts[seen := sample.counts > 0]
+    guessed, learned = (
+        np.sqrt(counts)[:, None] * (means - np.average(means, 0, counts))
+        for means in (sample.means, served.home_means[seen])
+    )
+    return float(unit_length(guessed.ravel()) @ unit_length(learned.ravel()))
 
 
 def _votes(unit: Array) -> Array:
