@@ -33,8 +33,8 @@ def correct(
     """
     import adbic_trainers
 
-    if undo == bool(images):
-        raise click.UsageError("Give either IMAGES or --undo.")
+    if undo == bool(images) or (undo and as_json):
+        raise click.UsageError("Give IMAGES, or else --undo with no IMAGES or --json.")
     if undo:
         with locked(out):
             (learner := adbic_trainers.Learner.load(model)).undo_correction()

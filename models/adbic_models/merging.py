@@ -82,14 +82,15 @@ def merge(first: Model, second: Model, base: Model | None, allow_tiny_classes: b
 def _with_conditions(
     total: Statistics, models: list[Model], parts: list[tuple[Statistics, Array, int]], into: Ledger
 ) -> GaussianHead:
-    """The conditions are summed too, and the first model's inbox stays. It may change `into`."""
+    """The conditions are summed too, and the first inbox there is stays. It may change `into`."""
     heads, classes = [each.gaussian_head() for each in models], len(total.counts)
     head = heads[0].regrouped(total, parts[0][1])
     conditions = head.conditions
     for other, (_, columns, sign) in zip(heads[1:], parts[1:], strict=True):
         for key, sample in other.conditions.regroup(columns, classes).samples.items():
             conditions = conditions.plus(key, sample, sign)
-    head = replace(head, conditions=conditions)
+    inbox = head.inbox or heads[1].regrouped(total, parts[1][1]).inbox
+    head = replace(head, conditions=conditions, inbox=inbox)
     if len(models) > 2:
         return head
     # With no base, each site's first camera is its own HOME.

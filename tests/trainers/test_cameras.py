@@ -168,8 +168,12 @@ def test_correct_adapts_answers_and_confidence_and_can_be_repeated_and_undone(fi
     assert max(each.confidence for each in served(model, {"": unrelated(50)})) < 0.1
     assert not package.drift(model, test).drifted and not once.drift(taken(NAMES, 9, 4)).drifted
 
+    content = model.read_bytes()
     adbic("correct", model, inbox, "--out", model)
-    np.testing.assert_allclose(scores(Learner.load(model)), scores(once), atol=1e-5)
+    assert model.read_bytes() == content
+    (again := Learner.load(model)).correct(later := taken(NAMES, 15, 4, VEIL))
+    (fresh := learned(taken(NAMES, 30, 0))).correct(later)
+    np.testing.assert_allclose(scores(again), scores(fresh), atol=1e-4)
     adbic("correct", model, "--undo", "--out", model)
     np.testing.assert_array_equal(scores(Learner.load(model)), scores(before))
     refused("correct", model, "--undo", "--out", model, says=[model, "not adapted"])
@@ -202,7 +206,12 @@ def test_an_inbox_of_few_classes_changes_no_answer_and_replaces_no_better_one(fi
     assert "too few" in learner.correct(few).reason and learner.drift(few).unknown < 50
     np.testing.assert_allclose(scores(learner), before, atol=1e-5)
     learner.correct(files[1])
-    for images in (taken("bc", 30, 4, VEIL), taken(NAMES, 5, 4), unrelated(40)):
+    for images in (
+        taken("bc", 30, 4, VEIL),
+        taken(OLD, 30, 4, VEIL),
+        taken(NAMES, 5, 4),
+        unrelated(40),
+    ):
         assert not learner.correct(images).corrected and top1(learner) > 98
 
 
@@ -212,7 +221,13 @@ def test_an_adapted_model_learns_on_and_forgets_its_inbox(tmp_path):
     more = written(tmp_path / "more", taken("gh", 8, 1, VEIL))
     said = adbic("train", more, "--from", model, "--out", model, "--unlabelled", inbox)
     assert "new camera" not in said.out and "old classes" not in said.out
-    (learner := Learner.load(model)).learn(taken("i", 5, 2, VEIL))
+    content = model.read_bytes()
+    adbic("train", more, "--from", model, "--out", model, "--unlabelled", inbox)
+    assert model.read_bytes() == content
+    (learner := learned(taken(OLD, 30, 0), taken("i", 5, 2, VEIL))).merge(
+        model, base=learned(taken(OLD, 30, 0))
+    )
+    assert learner.model.head.inbox
     assert top1(learner) > 95
     assert "adapted no more" in adbic("forget", model, inbox / "a/0.png", "--out", model).err
     assert storage.load(model).head.inbox is None

@@ -1,5 +1,6 @@
 """`adbic.correct` and `adbic.drift`: what unlabelled images can do for a model's file."""
 
+import logging
 from pathlib import Path
 
 from adbic_export import storage
@@ -13,6 +14,8 @@ from adbic_runtime.imaging.labelled import Unlabelled
 from adbic_runtime.kinds import Kind, kind_of
 from adbic_trainers.inbox import Drift
 from adbic_trainers.learner import Learner
+
+log = logging.getLogger(__name__)
 
 
 @checks_types
@@ -38,6 +41,7 @@ def correct(
                 storage.check_output(learner.model, out, Kind.MODEL)
                 findings = learner.correct(images)
                 learner.export(out, overwrite=overwrite)
+                log.info("it only serves; for a model that learns on, end --out in .pt")
                 return findings
     return correct_model(model, images, out, threads=threads, overwrite=overwrite)
 

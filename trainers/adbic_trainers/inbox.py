@@ -60,11 +60,11 @@ def adapt(model: Model, given: ImageSet, settings: Settings) -> tuple[Model, Fin
     if new is head or not new.inbox:
         reason = "they show no drift from what it knows"
         if measure_drift(head, features).drifted:
-            reason = "they show too few of its classes, and may show one that it lacks"
+            reason = "it finds too few of its classes in them; they may show one that it lacks"
     else:
         after = replace(model, head=new).record("correct", len(new.inbox.hashes))
         reason = "it is adapted to their camera"
         if not new.inbox.statistics:
-            reason = "they show too few of its classes to adapt its answers; its confidence follows"
+            reason = "it finds too few of its classes in them, so only its confidence is adapted"
     facts = len(images), given.errors, model.group_sizes, answers(model), answers(after)
     return after, Findings(after is not model, reason, *facts)

@@ -18,7 +18,7 @@ from adbic_models.heads.imported import ImportedHead
 from adbic_models.ledger import Ledger
 from adbic_models.model import Model
 from adbic_models.scorer import Scorer
-from adbic_models.shift.drift import sample_size
+from adbic_models.shift.drift import check_enough, sample_size
 from adbic_runtime.arguments import checks_types
 from adbic_runtime.errors import AdbicError, StrPath, blame
 from adbic_runtime.files import Array
@@ -139,6 +139,9 @@ class Learner:
                 sample = _sample(unlabelled, model, len(files))
                 if not (pool := stack.enter_context(reader.read(sample, *how))):
                     raise AdbicError(f"no unlabelled image could be read; {pool.errors[0]}")
+                if not isinstance(model.head, ImportedHead):
+                    with blame(_called([unlabelled])):
+                        check_enough(len(pool.informative()))
             (given := stack.enter_context(reader.read(files, *how))).check_enough_read(files)
             groups = [*model.ledger.groups, *filter(None, [new])]
             unread = f" (left out: {'; '.join(given.errors[:3])})" * bool(given.errors)
@@ -152,8 +155,8 @@ class Learner:
                     storage.check_replaces(out, update.model.ledger, storage.kind_for(out))
             except AdbicError as error:
                 log.warning("without --dry-run or --overwrite, this is refused: %s", error)
-        elif update.model is not self._stored or out != self._name or not os.path.exists(str(out)):
-            self._become(update.model, out, overwrite)  # A retried job leaves its file as it is.
+        else:
+            self._become_if_new(update.model, out, overwrite)
         return review
 
     @checks_types
@@ -179,7 +182,7 @@ class Learner:
             storage.check_output(self._learned(), out, storage.kind_for(out))
         with self._inbox(images, out and Path(out).parent) as given:
             model, findings = adapt(self._learned(), given, self._given)
-        self._become(model, out, overwrite)
+        self._become_if_new(model, out, overwrite)
         return findings
 
     def undo_correction(self) -> None:
@@ -307,6 +310,11 @@ class Learner:
             self._stored, self._name = model, out
         self.model = model
 
+    def _become_if_new(self, model: Model, out: StrPath | None, overwrite: bool) -> None:
+        """A retried job leaves its file as it is."""
+        if model is not self._stored or out != self._name or not os.path.exists(str(out)):
+            self._become(model, out, overwrite)
+
     def _starting_point(self, files: Files) -> tuple[Model, Settings]:
         if self.model:
             with blame(self._name):
@@ -335,6 +343,6 @@ def _sample(images: Unlabelled, model: Model, classes: int) -> Files:
     return {"unlabelled": sample_images(images, most)}
 
 
-def _called(given: Iterable[LabelledSource]) -> str:
+def _called(given: Iterable[object]) -> str:
     paths = [os.fspath(each) for each in given if isinstance(each, str | os.PathLike)]
     return ", ".join(paths) or "the images"

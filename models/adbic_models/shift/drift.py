@@ -20,9 +20,11 @@ DRIFTED = 0.1  # of the variance within a class
 KNOWN = 0.5  # the confidence from which an image counts as known
 # An unknown image is unrelated if its neighbours lie this share as far off as unrelated photos do.
 NEIGHBOURS, UNRELATED = 3, 0.65
+LEAST_RELATED = 0.7  # Even among unrelated photos, some are alike.
 MOST_CLASS_AXES = 0.25  # of the features
 # A camera moves every image, so the lower quartile goes this share as far as the mean, or further.
 ALL_MOVED = 0.4
+LEAST_SHOWN = 0.4  # of an earlier inbox's images of each class, for another to replace it
 
 
 @dataclass(frozen=True)
@@ -42,14 +44,18 @@ def sample_size(classes: int) -> int:
     return int(np.clip(50 * classes, 600, 3000))
 
 
+def check_enough(images: int) -> None:
+    if images < LEAST_IMAGES:
+        raise AdbicError(f"needs {LEAST_IMAGES} different images or more, and has {images}")
+
+
 def measure_drift(head: GaussianHead, features: Array) -> Measurement:
     """A changed mix of classes moves the mean among the class means, so that part is left out."""
-    if len(features) < LEAST_IMAGES:
-        raise AdbicError(f"needs {LEAST_IMAGES} different images or more, and has {len(features)}")
+    check_enough(len(features))
     unit, shares, learned = unit_length(features), head.probabilities(features), head.statistics
     unrelated = 2 * head.conditions.prior(learned).content
     related = (shares.max(1) > KNOWN) | (_neighbours(unit, head.classes) < UNRELATED * unrelated)
-    if related.sum() < max(LEAST_IMAGES, len(unit)) / 2:
+    if related.mean() < LEAST_RELATED:
         return Measurement(0.0, 0 * unit[0], related)
     unit, answers, served = unit[related], shares[related].argmax(1), head.served
     mix = np.bincount(answers, minlength=head.classes) / len(unit)
@@ -99,13 +105,28 @@ def adapted(head: GaussianHead, features: Array, entries: Callable[[Array], Arra
             "they are nearly all the same image, which could be redrawn from the model"
         )
     inbox = Inbox(guessed["hash"].copy(), found.move, _statistics(unit, guessed))
-    if not (inbox.statistics or found.like_camera):  # A new class must stay unknown.
+    after = replace(head, inbox=inbox)
+    if not inbox.statistics:  # A new class must stay unknown.
+        known = after.probabilities(unit).sum(1) > KNOWN
+        if not found.like_camera or known.mean() < 0.5:
+            return head
+    if head.inbox and not _replaces(inbox, head, head.inbox, features):
         return head
-    # A thin inbox must not take the place of a good one from the same camera.
-    is_thin = head.inbox and 2 * inbox.guesses <= head.inbox.guesses
-    if is_thin and not measure_drift(head, features).drifted:
-        return head
-    return replace(head, inbox=inbox)
+    return after
+
+
+def _replaces(new: Inbox, head: GaussianHead, old: Inbox, features: Array) -> bool:
+    """A retry changes nothing, and a poorer inbox never ousts a good one from the same camera."""
+    if np.array_equal(new.hashes, old.hashes) and np.allclose(new.move, old.move, atol=1e-5):
+        return False
+    if measure_drift(head, features).drifted:
+        return bool(new.statistics or not old.statistics)
+    if not (old.statistics and new.statistics):
+        return bool(new.statistics)
+    # The head's answers are better than the new guesses, so they tell which classes are shown.
+    shown = np.bincount(head.discriminant(features).argmax(1), minlength=head.classes)
+    had = old.statistics.counts
+    return bool((shown[: len(had)] >= LEAST_SHOWN * had).all())
 
 
 def _statistics(unit: Array, guessed: Array) -> Statistics | None:

@@ -20,7 +20,8 @@ CLARITY = 4.5, 6.5
 LEAST_COVERAGE = 0.57, 0.41  # to guess at all, for classes that overlap and for clear ones
 FULL_COVERAGE = 0.6
 MENDED_COVERAGE = 1.5  # Classes from two cameras are unequally spread, so their coverage reads low.
-# So few classes have no coverage to measure. Each must get this much of an even share of answers.
+# The coverage of so few classes, or of overlapping ones, says little. Each of them must also get
+# this much of an even share of the answers.
 FEW_CLASSES, LEAST_SHARE = 3, 0.4
 # Images of classes that the model lacks stay under this, by whether they are like a camera's.
 LEAST_LIKENESS = {False: 0.42, True: 0.3}
@@ -45,7 +46,7 @@ def guess_labels(unit: Array, served: Served, move: Array, like_camera: bool) ->
     scores = served.ignoring(move).readout(1.0)(unit)
     classes = scores.shape[1]
     rarest = np.bincount(scores.argmax(1), minlength=classes).min() * classes / len(unit)
-    if classes - len(served.shifts) <= FEW_CLASSES and rarest < LEAST_SHARE:
+    if rarest < LEAST_SHARE and (classes - len(served.shifts) <= FEW_CLASSES or clarity < 0.5):
         return None
     scores -= scores.mean(1, keepdims=True)
     scores += SMOOTHING * (votes @ scores - scores)

@@ -12,9 +12,9 @@ from adbic_runtime.files import Array
 
 def condition_of(head: GaussianHead, sample: Sample, hashes: Array) -> int:
     """Of images that `head` counts at HOME so far. A new condition is named after one of them."""
-    earlier = Sample.counted_by(head.statistics).plus(sample, -1)
-    if not (earlier.counts.any() and len(hashes)):
+    if not len(hashes) or sample.counts.sum() == head.statistics.counts.sum():
         return HOME
+    earlier = Sample.counted_by(head.statistics).plus(sample, -1)
     test = ShiftTest(head.statistics, head.conditions.prior(head.statistics))
     return join(head.conditions.cameras(earlier, test), int(hashes.min()), sample, test)
 
