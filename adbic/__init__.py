@@ -6,15 +6,8 @@ from typing import TYPE_CHECKING, Any
 from adbic_runtime import AdbicError, Classifier, ImageError, Prediction, Table
 
 if TYPE_CHECKING:
-    from adbic_trainers import (
-        Learner,
-        Method,
-        Review,
-        correct,
-        drift,
-        import_model,
-        register_method,
-    )
+    from adbic_trainers import Learner, Method, Review, import_model, register_method
+    from adbic_trainers.adapting import correct, drift
 
 __all__ = ["AdbicError", "Classifier", "ImageError", "Learner", "Method", "Prediction", "Review"]
 __all__ += ["Table", "correct", "drift", "import_model", "register_method"]

@@ -234,6 +234,12 @@ def test_an_adapted_model_learns_on_and_forgets_its_inbox(tmp_path):
     assert adbic("correct", model, inbox, "--out", model, "--json").json["images"] == 119
 
 
+def test_an_inbox_of_one_camera_does_not_vouch_for_another():
+    (learner := learned(taken(OLD, 30, 0))).correct(taken(OLD, 15, 3, VEIL))
+    review = learner.learn(taken(NEW, 10, 1, VEIL[::-1]))
+    assert "new camera" in [each.kind for each in review.doubts]
+
+
 def test_too_few_images_give_no_file(files, tmp_path):
     model, inbox = files
     out, more = tmp_path / "out.onnx", written(tmp_path / "more", taken("a", 5, 7))

@@ -49,7 +49,9 @@ def _is_shifted(update: Update) -> bool:
 
 
 def _new_camera(update: Update) -> Iterator[Doubt]:
-    if _is_shifted(update) and not update.model.gaussian_head().served.is_adapted:
+    served = update.model.gaussian_head().served if _is_shifted(update) else None
+    # With a second shift, an inbox may be of another camera than these images.
+    if served and not (served.is_adapted and len(served.shifts) == 1):
         yield Doubt(
             "new camera",
             "these images",
