@@ -57,14 +57,15 @@ def adapt(model: Model, given: ImageSet, settings: Settings) -> tuple[Model, Fin
         return Answers.of(*Scorer.of(of, choose_correction(of))(features), of.group_sizes)
 
     new, after = adapted(head, features, entries), model
+    then = now = answers(model)
     if new is head or not new.inbox:
         reason = "they show no drift from what it knows"
         if measure_drift(head, features).drifted:
             reason = "it finds too few of its classes in them; they may show one that it lacks"
     else:
         after = replace(model, head=new).record("correct", len(new.inbox.hashes))
-        reason = "it is adapted to their camera"
+        now, reason = answers(after), "it is adapted to their camera"
         if not new.inbox.statistics:
             reason = "it finds too few of its classes in them, so only its confidence is adapted"
-    facts = len(images), given.errors, model.group_sizes, answers(model), answers(after)
+    facts = len(images), given.errors, model.group_sizes, then, now
     return after, Findings(after is not model, reason, *facts)

@@ -33,10 +33,6 @@ class Sample:
         return cls(np.bincount(labels, minlength=classes), sums)
 
     @classmethod
-    def empty(cls, statistics: Statistics) -> "Sample":
-        return cls(0 * statistics.counts, np.zeros(statistics.means.shape))
-
-    @classmethod
     def counted_by(cls, statistics: Statistics) -> "Sample":
         return cls(statistics.counts, statistics.counts[:, None] * statistics.means.astype("f8"))
 
@@ -46,12 +42,14 @@ class Sample:
         means: Array = self.sums[self.counts > 0] / self.counts[self.counts > 0, None]
         return means
 
+    def padded(self, classes: int) -> "Sample":
+        """With no images of the classes that came later."""
+        return self.regroup(np.arange(len(self.counts)), classes)
+
     def plus(self, other: "Sample", sign: int = 1) -> "Sample":
         """Either may have more classes."""
         classes = max(len(self.counts), len(other.counts))
-        ours, theirs = (
-            each.regroup(np.arange(len(each.counts)), classes) for each in (self, other)
-        )
+        ours, theirs = self.padded(classes), other.padded(classes)
         return Sample(ours.counts + sign * theirs.counts, ours.sums + sign * theirs.sums)
 
     def regroup(self, columns: Array, classes: int) -> "Sample":
@@ -89,11 +87,9 @@ class ShiftTest:
         scores = []
         for view, within in self.views:
             first, second = (Sample(each.counts, view.of(each.sums)) for each in (known, other))
-            scatter, guess = (
-                len(first.means) * first.means.var(0).sum(),
-                USUAL_SPREAD * view.content,
-            )
-            between = (scatter + USUAL_CLASSES * guess) / (len(first.means) - 1 + USUAL_CLASSES)
+            means, guess = first.means, USUAL_SPREAD * view.content
+            scatter = len(means) * means.var(0).sum()
+            between = (scatter + USUAL_CLASSES * guess) / (len(means) - 1 + USUAL_CLASSES)
             within = max(within, 1e-3 * between)
             centres, variance = centres_of(first, second, within / between)
             chance = within * variance + KIND_SPREAD * between
@@ -106,9 +102,7 @@ class Conditions:
     """The images of every condition but HOME, which has all the others. These are sums too."""
 
     backbone: str = ""  # whose features they are
-    samples: dict[int, Sample] = field(
-        default_factory=dict
-    )  # by the id that the ledger gives each image
+    samples: dict[int, Sample] = field(default_factory=dict)  # by their id in the ledger
 
     def prior(self, statistics: Statistics) -> CameraPrior:
         return camera_prior(self.backbone, len(statistics.covariance))
@@ -131,14 +125,14 @@ class Conditions:
     def home(self, total: Sample) -> Sample:
         for each in self.samples.values():
             total = total.plus(each, -1)
-        return total.regroup(np.arange(len(total.counts)), len(total.counts))
+        return total
 
     def cameras(self, total: Sample, test: ShiftTest) -> dict[int, Sample]:
         """All images, HOME's first. Conditions that look alike, as after a merge, are joined."""
-        cameras, nothing = dict[int, Sample](), total.plus(total, -1)
+        cameras: dict[int, Sample] = {}
         for key, each in {HOME: self.home(total), **self.samples}.items():
             if each.counts.any():
-                join(cameras, key, nothing.plus(each), test)
+                join(cameras, key, each.padded(len(total.counts)), test)
         return cameras
 
     def to_stored(self) -> dict[str, Any]:

@@ -85,7 +85,7 @@ def _is_like_camera(head: GaussianHead, unit: Array) -> bool:
     test = ShiftTest(learned, head.conditions.prior(learned))
     home, *_ = head.conditions.cameras(Sample.counted_by(learned), test).values()
     as_new_class = Sample.of(unit, np.full(len(unit), head.classes), head.classes + 1)
-    return test(home.regroup(np.arange(head.classes), head.classes + 1), as_new_class) > 1
+    return test(home.padded(head.classes + 1), as_new_class) > 1
 
 
 def adapted(head: GaussianHead, features: Array, entries: Callable[[Array], Array]) -> GaussianHead:

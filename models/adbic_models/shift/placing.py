@@ -48,7 +48,7 @@ def settled(head: GaussianHead, ledger: Ledger) -> tuple[GaussianHead, Ledger]:
         result: Array = (counts == 0) | (counts >= np.minimum(whole, LEAST_CLASS_IMAGES))
         return result
 
-    samples = {k: s.plus(Sample.empty(head.statistics)) for k, s in head.conditions.samples.items()}
+    samples = {k: s.padded(head.classes) for k, s in head.conditions.samples.items()}
     kept = {}
     for key, sample in samples.items():
         members = live & (entries["condition"] == key)

@@ -36,7 +36,7 @@ class Served:
             weighed = replace(inbox.statistics, counts=counts, removed=0)
             parts = [(each, np.arange(len(each.counts)), 1) for each in (learned, weighed)]
             statistics = pool(parts, len(learned.counts))
-            guessed = Sample.counted_by(weighed).plus(Sample.empty(learned))
+            guessed = Sample.counted_by(weighed).padded(len(learned.counts))
             # An inbox is kept only if it has drifted from the first camera.
             others = dict([*cameras.items()][1:])
             join(others, INBOX, guessed, test)
